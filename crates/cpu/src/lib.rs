@@ -1,0 +1,1 @@
+//! Oxherd's CPU back end.

@@ -1,0 +1,1 @@
+//! Steps sequences through a model.

@@ -1,0 +1,1 @@
+//! A checked reader and a writer for GGUF files.

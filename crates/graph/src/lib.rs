@@ -1,0 +1,1 @@
+//! Oxherd's graph: ops, builder, batches, passes and the device trait.

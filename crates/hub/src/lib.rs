@@ -1,0 +1,1 @@
+//! Model downloads and the model cache.

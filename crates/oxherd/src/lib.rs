@@ -1,0 +1,1 @@
+//! Runs GGUF language models, fast and with the same answer every time.

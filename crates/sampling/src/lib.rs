@@ -1,0 +1,1 @@
+//! Samplers: logits in, token out.
