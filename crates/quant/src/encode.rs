@@ -1,0 +1,83 @@
+use half::slice::HalfFloatSliceExt;
+use half::{bf16, f16};
+
+use crate::{DataType, Error, STAGE_LEN};
+
+/// Encodes `values` into `bytes`, which must be exactly their size.
+///
+/// A value that the type cannot come near is an error, not a silent infinity: a finite one past
+/// F16's range, or for Q8_0 also a NaN or an infinity. The float types keep NaNs and infinities.
+pub fn encode(data_type: DataType, values: &[f32], bytes: &mut [u8]) -> Result<(), Error> {
+    data_type.expect_bytes(values.len(), bytes.len())?;
+    match data_type {
+        DataType::F32 => {
+            for (bytes, value) in bytes.as_chunks_mut().0.iter_mut().zip(values) {
+                *bytes = value.to_le_bytes();
+            }
+            Ok(())
+        }
+        DataType::F16 => f16_values(values, bytes),
+        DataType::BF16 => {
+            narrow(values, bytes, bf16::to_le_bytes);
+            Ok(())
+        }
+        DataType::Q8_0 => {
+            values.as_chunks().0.iter().zip(bytes.as_chunks_mut().0).try_for_each(|(v, b)| q8_0(v, b))
+        }
+        _ => Err(Error::CannotEncode(data_type)),
+    }
+}
+
+fn narrow<H: Copy + Default>(values: &[f32], bytes: &mut [u8], to_bytes: impl Fn(H) -> [u8; 2])
+where
+    [H]: HalfFloatSliceExt,
+{
+    let mut stage = [H::default(); STAGE_LEN];
+    for (values, pairs) in values.chunks(STAGE_LEN).zip(bytes.as_chunks_mut().0.chunks_mut(STAGE_LEN)) {
+        stage[..values.len()].convert_from_f32_slice(values);
+        for (pair, &half) in pairs.iter_mut().zip(&stage) {
+            *pair = to_bytes(half);
+        }
+    }
+}
+
+fn f16_values(values: &[f32], bytes: &mut [u8]) -> Result<(), Error> {
+    // Halfway between the largest f16 and the next power of two, where rounding reaches infinity.
+    let overflows = |value: &f32| (65520.0..f32::INFINITY).contains(&value.abs());
+    for (values, bytes) in values.chunks(STAGE_LEN).zip(bytes.chunks_mut(2 * STAGE_LEN)) {
+        // A fold has no early exit, so it vectorizes.
+        if values.iter().fold(false, |any, value| any | overflows(value))
+            && let Some(&value) = values.iter().find(|value| overflows(value))
+        {
+            return Err(Error::OutOfRange { data_type: DataType::F16, value });
+        }
+        narrow(values, bytes, f16::to_le_bytes);
+    }
+    Ok(())
+}
+
+fn q8_0(values: &[f32; 32], block: &mut [u8; 34]) -> Result<(), Error> {
+    // Magnitudes order as their bits do, with NaN on top, where `f32::max` would drop it.
+    let largest = f32::from_bits(values.iter().fold(0, |top, value| top.max(value.abs().to_bits())));
+    let scale = largest / 127.0;
+    let stored = f16::from_f32(scale);
+    if !stored.is_finite() {
+        return Err(Error::OutOfRange { data_type: DataType::Q8_0, value: largest });
+    }
+    let inverse = Some(scale.recip()).filter(|inverse| inverse.is_finite()).unwrap_or(0.0);
+    block[..2].copy_from_slice(&stored.to_le_bytes());
+    for (code, value) in block[2..].iter_mut().zip(values) {
+        *code = round_to_byte(value * inverse);
+    }
+    Ok(())
+}
+
+/// Rounds halves away from zero, in steps that vectorize on any CPU; `f32::round` is a call on x86-64.
+fn round_to_byte(value: f32) -> u8 {
+    // Adding 1.5 * 2^23 leaves the nearest integer in the low bits, with ties to even.
+    const SHIFT: f32 = 12_582_912.0;
+    let shifted = value.abs() + SHIFT;
+    let tie_went_down = value.abs() - (shifted - SHIFT) == 0.5;
+    let magnitude = shifted.to_bits().wrapping_add(u32::from(tie_went_down));
+    (if value < 0.0 { magnitude.wrapping_neg() } else { magnitude }) as u8
+}

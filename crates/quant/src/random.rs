@@ -1,0 +1,64 @@
+use half::f16;
+
+use crate::{DataType, Error, encode};
+
+/// The standard deviation of random weights: a row of 1,024 then keeps its input's magnitude.
+const DEVIATION: f32 = 1.0 / 32.0;
+
+/// Seeded data for `len_values` values, for tests and random-weight models.
+///
+/// Codes and group scales cover their full range. The decoded values are finite, with a mean near
+/// zero and a standard deviation near 1/32. The bytes are the same on every platform.
+pub fn random_blocks(data_type: DataType, len_values: usize, seed: u64) -> Result<Vec<u8>, Error> {
+    let mut bytes = vec![0; data_type.row_bytes(len_values)?];
+    let mut random = SplitMix64(seed);
+    // Where the scale lies, the deviation of uniform codes under a scale of 1, and the multiple of
+    // the scale that centres them, for the types that store an offset after it.
+    let (at, deviation, centre) = match data_type {
+        DataType::F32 | DataType::F16 | DataType::BF16 => {
+            let bound = DEVIATION * 3f32.sqrt();
+            let values: Vec<f32> = (0..len_values).map(|_| bound * random.signed_unit()).collect();
+            return encode(data_type, &values, &mut bytes).map(|()| bytes);
+        }
+        DataType::Q4_0 => (0, 4.64, None),
+        DataType::Q4_1 => (0, 4.61, Some(-7.5)),
+        DataType::Q5_0 => (0, 9.25, None),
+        DataType::Q5_1 => (0, 9.23, Some(-15.5)),
+        DataType::Q8_0 => (0, 73.9, None),
+        DataType::Q4K => (0, 258.0, Some(7.5)),
+        DataType::Q5K => (0, 527.0, Some(15.5)),
+        DataType::Q6K => (208, 1366.0, None),
+        _ => return Err(Error::CannotDecode(data_type)),
+    };
+    for word in bytes.chunks_mut(8) {
+        word.copy_from_slice(&random.next().to_le_bytes()[..word.len()]);
+    }
+    for block in bytes.chunks_exact_mut(data_type.block_bytes()) {
+        // Scales of both signs, as real files have, also cancel the bias of codes such as -8..=7.
+        let draw = random.signed_unit();
+        let scale = DEVIATION / deviation * (0.75 + 0.5 * draw.abs()).copysign(draw);
+        block[at..at + 2].copy_from_slice(&f16::from_f32(scale).to_le_bytes());
+        if let Some(centre) = centre {
+            let offset = scale * centre * (1.0 + 0.1 * random.signed_unit());
+            block[at + 2..at + 4].copy_from_slice(&f16::from_f32(offset).to_le_bytes());
+        }
+    }
+    Ok(bytes)
+}
+
+/// A small generator whose stream never changes, so that a seed names the same weights for good.
+struct SplitMix64(u64);
+
+impl SplitMix64 {
+    fn next(&mut self) -> u64 {
+        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
+        let z = (self.0 ^ (self.0 >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        let z = (z ^ (z >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+        z ^ (z >> 31)
+    }
+
+    /// Uniform in -1..1.
+    fn signed_unit(&mut self) -> f32 {
+        (self.next() >> 40) as f32 / 8_388_608.0 - 1.0
+    }
+}
