@@ -1,0 +1,226 @@
+//! What a model calls to describe itself.
+
+mod shapes;
+
+use std::{collections::HashMap, mem, ops::Range};
+
+use crate::{
+    Activation, Angles, Error, Finish, Graph, Heads, Linear, Network, Node, Norm, Op, Pairing, Pool, PoolId,
+    Projection, Rows, State, StateId, StateShape, Value, ValueId, Weight, WeightId,
+};
+
+/// Builds a [`Network`], one op at a time.
+///
+/// Ops return values rather than results, so that a model reads like its paper. The first op whose
+/// shapes do not fit is remembered, and [`finish`](Self::finish) reports it.
+#[derive(Default)]
+pub struct Builder {
+    network: Network,
+    graph: Graph,
+    weights_by_name: HashMap<String, WeightId>,
+    /// How often each name has been given to a value of this graph.
+    names: HashMap<String, usize>,
+    scope: String,
+    error: Option<Error>,
+}
+
+impl Builder {
+    /// Starts a network with its first graph.
+    pub fn new(graph: &str) -> Self {
+        Self { graph: Graph { name: graph.to_owned(), ..Graph::default() }, ..Self::default() }
+    }
+
+    /// Ends this graph and starts another, which shares its weights and state but no values.
+    pub fn next_graph(&mut self, name: &str) {
+        let next = Graph { name: name.to_owned(), ..Graph::default() };
+        self.network.graphs.push(mem::replace(&mut self.graph, next));
+        self.names.clear();
+        self.scope.clear();
+    }
+
+    /// The network, or the first thing that was wrong with it.
+    pub fn finish(mut self) -> Result<Network, Error> {
+        self.network.graphs.push(self.graph);
+        self.error.map_or(Ok(self.network), Err)
+    }
+
+    /// Adds a weight. A name that was added before gives the same id, as tied weights need.
+    pub fn weight(&mut self, weight: Weight) -> WeightId {
+        if let Some(&id) = self.weights_by_name.get(&weight.name) {
+            return id;
+        }
+        if let Err(reason) = shapes::check_weight(&weight) {
+            self.fail(weight.name.clone(), reason);
+        }
+        let id = WeightId(self.network.weights.len());
+        self.weights_by_name.insert(weight.name.clone(), id);
+        self.network.weights.push(weight);
+        id
+    }
+
+    /// Sets the prefix, such as `blk.3`, of the names of the values that follow.
+    ///
+    /// A value is named after its weight (`blk.3.attn_q`), or else its scope and op (`blk.3.attention`).
+    pub fn scope(&mut self, scope: impl Into<String>) {
+        self.scope = scope.into();
+    }
+
+    /// Renames a value within the scope, and returns it.
+    pub fn named(&mut self, value: ValueId, name: &str) -> ValueId {
+        self.graph.values[value.0].name = self.unique(self.scoped(name));
+        value
+    }
+
+    /// The number of columns of a value.
+    pub fn width(&self, value: ValueId) -> usize {
+        self.graph.value(value).width
+    }
+
+    /// Makes a value an output, for the batch's wanted rows.
+    pub fn output(&mut self, name: &str, value: ValueId) {
+        self.graph.add_output(name, value, Rows::Wanted);
+    }
+
+    /// Declares a cache of keys and values, in a [`Pool::Paged`] or a [`Pool::Encoder`].
+    pub fn cache(&mut self, pool: Pool, heads: Heads) -> StateId {
+        self.state(pool, StateShape::Cache(heads))
+    }
+
+    /// Each token's row of `table` times `scale`, or the row's supplied vector.
+    pub fn embed(&mut self, table: WeightId, scale: f32) -> ValueId {
+        self.node(Op::Embed { table: Some(table), scale }, &[])
+    }
+
+    /// Each row's supplied vector, in a graph that takes no tokens.
+    pub fn vectors(&mut self, width: usize) -> ValueId {
+        self.push(Op::Embed { table: None, scale: 1.0 }, &[], width)
+    }
+
+    /// See [`Op::Norm`].
+    pub fn norm(&mut self, x: ValueId, norm: Norm) -> ValueId {
+        self.node(Op::Norm(norm), &[x])
+    }
+
+    /// `x * transpose(weight) + bias`.
+    pub fn linear(&mut self, x: ValueId, weight: WeightId, bias: Option<WeightId>) -> ValueId {
+        let projections = vec![Projection { weight, bias }];
+        self.node(Op::Linear(Linear { norm: None, projections, finish: Finish::Separate }), &[x])
+    }
+
+    /// See [`Op::Angles`]. Layers with the same rotary settings should share one value.
+    pub fn angles(&mut self, angles: Angles) -> ValueId {
+        self.node(Op::Angles(angles), &[])
+    }
+
+    /// See [`Op::Rotate`].
+    pub fn rotate(&mut self, x: ValueId, angles: ValueId, head_width: usize, pairing: Pairing) -> ValueId {
+        self.node(Op::Rotate { head_width, pairing }, &[x, angles])
+    }
+
+    /// See [`Op::Store`].
+    pub fn store(&mut self, state: StateId, keys: ValueId, values: ValueId) {
+        let (op, inputs) = (Op::Store(state), vec![keys, values]);
+        self.checked_width(&op, &inputs);
+        self.graph.nodes.push(Node { op, inputs, outputs: Vec::new() });
+    }
+
+    /// See [`Op::Attention`].
+    pub fn attention(&mut self, queries: ValueId, state: StateId, scale: f32) -> ValueId {
+        self.node(Op::Attention { state, scale }, &[queries])
+    }
+
+    /// See [`Op::Convolve`]. It declares its own slot.
+    pub fn convolve(&mut self, x: ValueId, taps: WeightId) -> ValueId {
+        let earlier_rows = self.network.weights[taps.0].columns().saturating_sub(1);
+        let state = self.state(Pool::Slot, StateShape::Slot(earlier_rows.saturating_mul(self.width(x))));
+        self.node(Op::Convolve { state, taps }, &[x])
+    }
+
+    /// `activation(gate) * up`.
+    pub fn gated(&mut self, activation: Activation, gate: ValueId, up: ValueId) -> ValueId {
+        self.node(Op::Gated(activation), &[gate, up])
+    }
+
+    /// `a + b`.
+    pub fn add(&mut self, a: ValueId, b: ValueId) -> ValueId {
+        self.node(Op::Add, &[a, b])
+    }
+
+    /// `x * factor`.
+    pub fn scale(&mut self, x: ValueId, factor: f32) -> ValueId {
+        self.node(Op::Scale(factor), &[x])
+    }
+
+    /// Some of the columns of `x`.
+    pub fn columns(&mut self, x: ValueId, columns: Range<usize>) -> ValueId {
+        self.node(Op::Columns(columns), &[x])
+    }
+
+    fn state(&mut self, pool: Pool, shape: StateShape) -> StateId {
+        if let Err(reason) = shapes::check_state(pool, shape) {
+            self.fail(self.scoped("state"), reason);
+        }
+        let pools = &mut self.network.pools;
+        let index = pools.iter().position(|&other| other == pool).unwrap_or_else(|| {
+            pools.push(pool);
+            pools.len() - 1
+        });
+        self.network.states.push(State { pool: PoolId(index), shape });
+        StateId(self.network.states.len() - 1)
+    }
+
+    fn node(&mut self, op: Op, inputs: &[ValueId]) -> ValueId {
+        let width = self.checked_width(&op, inputs);
+        self.push(op, inputs, width)
+    }
+
+    fn checked_width(&mut self, op: &Op, inputs: &[ValueId]) -> usize {
+        // After a failure the widths and weights mean nothing.
+        if self.error.is_some() {
+            return 0;
+        }
+        let widths: Vec<usize> = inputs.iter().map(|&input| self.width(input)).collect();
+        shapes::output_width(&self.network, op, &widths).unwrap_or_else(|reason| {
+            self.fail(self.default_name(op), reason);
+            0
+        })
+    }
+
+    fn push(&mut self, op: Op, inputs: &[ValueId], width: usize) -> ValueId {
+        let name = self.unique(self.default_name(&op));
+        if width == 0 {
+            self.fail(name.clone(), "it has no columns".to_owned());
+        }
+        let id = ValueId(self.graph.values.len());
+        self.graph.values.push(Value { name, width, rows: Rows::All });
+        self.graph.nodes.push(Node { op, inputs: inputs.to_vec(), outputs: vec![id] });
+        id
+    }
+
+    fn default_name(&self, op: &Op) -> String {
+        let weight = match op {
+            Op::Embed { table, .. } => *table,
+            Op::Norm(norm) => norm.weight,
+            Op::Linear(linear) => Some(linear.projections[0].weight),
+            _ => None,
+        };
+        match weight {
+            Some(id) => self.network.weights[id.0].name.trim_end_matches(".weight").to_owned(),
+            None => self.scoped(op.name()),
+        }
+    }
+
+    fn scoped(&self, name: &str) -> String {
+        if self.scope.is_empty() { name.to_owned() } else { format!("{}.{name}", self.scope) }
+    }
+
+    fn unique(&mut self, name: String) -> String {
+        let count = self.names.entry(name.clone()).or_default();
+        *count += 1;
+        if *count == 1 { name } else { format!("{name}#{count}") }
+    }
+
+    fn fail(&mut self, name: String, reason: String) {
+        self.error.get_or_insert(Error::Shape { name, reason });
+    }
+}

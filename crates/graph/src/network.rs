@@ -1,0 +1,158 @@
+//! A built model: graphs of nodes over shared weights and state.
+
+use crate::{Error, Op, Pool, State, Weight, passes};
+
+/// An index into [`Graph::values`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct ValueId(pub usize);
+
+/// An index into [`Network::graphs`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct GraphId(pub usize);
+
+/// The symbolic row count of a value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rows {
+    /// One for each row of the batch.
+    All,
+    /// One for each row whose output is wanted.
+    Wanted,
+}
+
+/// A matrix that one node writes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Value {
+    /// Unique in its graph.
+    pub name: String,
+    /// The number of columns.
+    pub width: usize,
+    /// The number of rows.
+    pub rows: Rows,
+}
+
+/// An op with its inputs and outputs.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Node {
+    /// What it computes.
+    pub op: Op,
+    /// What it reads, in the op's order.
+    pub inputs: Vec<ValueId>,
+    /// What it writes.
+    pub outputs: Vec<ValueId>,
+}
+
+/// A value that callers can read after a step.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Output {
+    /// The name that callers ask for.
+    pub name: String,
+    /// The value.
+    pub value: ValueId,
+}
+
+/// Nodes in the order in which they run.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Graph {
+    /// Its role in the model, such as `decoder`.
+    pub name: String,
+    /// Every value. Passes may leave some that no node writes any longer.
+    pub values: Vec<Value>,
+    /// The nodes.
+    pub nodes: Vec<Node>,
+    /// What a step gives back.
+    pub outputs: Vec<Output>,
+}
+
+impl Graph {
+    /// The value with this id.
+    pub fn value(&self, id: ValueId) -> &Value {
+        &self.values[id.0]
+    }
+
+    /// The index of the named output, for [`Program::output`](crate::Program::output).
+    pub fn output(&self, name: &str) -> Option<usize> {
+        self.outputs.iter().position(|output| output.name == name)
+    }
+
+    /// The rows that a node computes.
+    pub fn rows(&self, node: &Node) -> Rows {
+        node.outputs.first().map_or(Rows::All, |&output| self.value(output).rows)
+    }
+
+    /// Appends a node that keeps the wanted rows of `source`.
+    pub(crate) fn select(&mut self, source: ValueId) -> ValueId {
+        let Value { name, width, .. } = self.value(source);
+        let value = Value { name: format!("{name}.wanted"), width: *width, rows: Rows::Wanted };
+        let id = ValueId(self.values.len());
+        self.values.push(value);
+        self.nodes.push(Node { op: Op::Select, inputs: vec![source], outputs: vec![id] });
+        id
+    }
+
+    pub(crate) fn add_output(&mut self, name: &str, value: ValueId, rows: Rows) -> usize {
+        let value = if rows == Rows::Wanted { self.select(value) } else { value };
+        self.outputs.push(Output { name: name.to_owned(), value });
+        self.outputs.len() - 1
+    }
+}
+
+/// One or more graphs that share weights and state.
+///
+/// Only the [`Builder`](crate::Builder) and the passes can make or change one, so back ends may rely
+/// on its shapes being consistent.
+#[derive(Clone, Debug, Default)]
+pub struct Network {
+    pub(crate) weights: Vec<Weight>,
+    pub(crate) pools: Vec<Pool>,
+    pub(crate) states: Vec<State>,
+    pub(crate) graphs: Vec<Graph>,
+}
+
+impl Network {
+    /// Every weight, once.
+    pub fn weights(&self) -> &[Weight] {
+        &self.weights
+    }
+
+    /// The pools. A sequence has one page table for each.
+    pub fn pools(&self) -> &[Pool] {
+        &self.pools
+    }
+
+    /// The states.
+    pub fn states(&self) -> &[State] {
+        &self.states
+    }
+
+    /// The graphs.
+    pub fn graphs(&self) -> &[Graph] {
+        &self.graphs
+    }
+
+    /// The graph with this name.
+    pub fn graph(&self, name: &str) -> Option<GraphId> {
+        self.graphs.iter().position(|graph| graph.name == name).map(GraphId)
+    }
+
+    /// Makes the named value an output, for every row, and returns the output's index.
+    ///
+    /// Tap before [`optimize`](Self::optimize), which removes values that nothing reads. A tap
+    /// changes no result.
+    pub fn tap(&mut self, graph: GraphId, name: &str) -> Result<usize, Error> {
+        let graph = &mut self.graphs[graph.0];
+        let mut written = graph.nodes.iter().flat_map(|node| &node.outputs).copied();
+        let value = written.find(|&id| graph.value(id).name == name && graph.value(id).rows == Rows::All);
+        let value = value.ok_or_else(|| Error::UnknownValue(name.to_owned()))?;
+        Ok(graph.add_output(name, value, Rows::All))
+    }
+
+    /// Runs the passes that make a step faster and leave every bit of its outputs as it was.
+    #[must_use]
+    pub fn optimize(mut self) -> Self {
+        for graph in &mut self.graphs {
+            passes::narrow(graph);
+            passes::fuse(graph);
+        }
+        self
+    }
+}
