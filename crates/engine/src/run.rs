@@ -1,0 +1,83 @@
+//! What goes into a step, and what comes out.
+
+use std::ops::Range;
+
+use oxherd_graph::Program;
+
+use crate::{Error, SequenceId};
+
+/// The rows that a run adds.
+#[derive(Clone, Copy, Debug)]
+pub enum Inputs<'a> {
+    /// Token ids.
+    Tokens(&'a [u32]),
+    /// Vectors of the model's width, one after another.
+    Vectors(&'a [f32]),
+}
+
+/// The rows of a run whose logits are computed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wanted {
+    /// None: the run only fills the cache.
+    None,
+    /// The last, to sample from.
+    Last,
+    /// Every row.
+    All,
+}
+
+/// One sequence's share of a step.
+#[derive(Clone, Copy, Debug)]
+pub struct Run<'a> {
+    /// The sequence to extend.
+    pub sequence: SequenceId,
+    /// Its new rows.
+    pub inputs: Inputs<'a>,
+    /// Which of them give logits.
+    pub wanted: Wanted,
+}
+
+impl<'a> Run<'a> {
+    /// A run of tokens.
+    pub fn tokens(sequence: SequenceId, tokens: &'a [u32], wanted: Wanted) -> Self {
+        Self { sequence, inputs: Inputs::Tokens(tokens), wanted }
+    }
+}
+
+/// The results for the rows of one run that one chunk held.
+pub struct Piece<'a> {
+    /// The run's index in the step.
+    pub run: usize,
+    /// The places of those rows in their sequence.
+    pub places: Range<u32>,
+    /// The logits of the wanted ones among them, row after row. It may be empty.
+    pub logits: &'a [f32],
+    pub(crate) first_row: usize,
+    /// Each tap's output index and width.
+    pub(crate) taps: &'a [(usize, usize)],
+    pub(crate) program: &'a dyn Program,
+}
+
+impl<'a> Piece<'a> {
+    /// Each of [`Options::taps`](crate::Options::taps), for every row of the piece.
+    pub fn taps(&self) -> impl Iterator<Item = &'a [f32]> {
+        let (program, first, count) = (self.program, self.first_row, self.places.len());
+        self.taps
+            .iter()
+            .map(move |&(output, width)| &program.output(output)[first * width..][..count * width])
+    }
+}
+
+/// Checks that a sequence of `needed` tokens fits. A step does this too, but only after loading.
+pub fn check_context(needed: usize, context: u32) -> Result<(), Error> {
+    if needed > context as usize { Err(Error::Context { needed, context }) } else { Ok(()) }
+}
+
+/// Checks that there are tokens and that each has an embedding. A step does this too.
+pub fn check_tokens(tokens: &[u32], vocabulary: usize) -> Result<(), Error> {
+    match tokens.iter().find(|&&token| token as usize >= vocabulary) {
+        Some(&token) => Err(oxherd_graph::Error::Token { token, vocabulary }.into()),
+        None if tokens.is_empty() => Err(Error::Empty),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,369 @@
+//! The engine on tiny graphs, run by the reference interpreter.
+
+use std::{
+    num::NonZeroUsize,
+    ops::ControlFlow::{self, Break, Continue},
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+};
+
+use oxherd_engine::{Engine, Error, Finish, Inputs, Options, Request, Run, SequenceId, Wanted};
+use oxherd_graph::{
+    self as graph, Batch, Builder, Device, GraphId, Heads, Network, Pool, PoolId, Program, Progress,
+    Reference, Weight, WeightId,
+};
+use oxherd_sampling::Settings;
+use proptest::{
+    prelude::*,
+    test_runner::{Config, RngSeed},
+};
+
+const WIDTH: usize = 4;
+const VOCABULARY: usize = 11;
+const CONTEXT: u32 = 300;
+const HEADS: Heads = Heads { count: 1, key_width: WIDTH, value_width: WIDTH };
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Kind {
+    Dense,
+    Windowed,
+    Hybrid,
+    EncoderDecoder,
+}
+
+fn values(name: &str, count: usize) -> Vec<f32> {
+    (0..count).map(|i| ((i * i + 7 * name.len()) as f32).sin()).collect()
+}
+
+fn weight(builder: &mut Builder, name: &str, columns: usize, rows: usize) -> WeightId {
+    builder.weight(Weight::from_values(name, &[columns, rows], &values(name, columns * rows)))
+}
+
+fn network(kind: Kind) -> Network {
+    let mut b = Builder::new("decoder");
+    let table = weight(&mut b, "table", WIDTH, VOCABULARY);
+    let mut x = b.embed(table, 1.0);
+    if kind == Kind::Hybrid {
+        let taps = weight(&mut b, "taps", 3, WIDTH);
+        x = b.convolve(x, taps);
+    }
+    for window in [(kind == Kind::Windowed).then_some(40), None] {
+        let cache = b.cache(Pool::Paged { window }, HEADS);
+        b.store(cache, x, x);
+        let mixed = b.attention(x, cache, 0.5);
+        x = b.add(x, mixed);
+    }
+    let encoded = (kind == Kind::EncoderDecoder).then(|| b.cache(Pool::Encoder, HEADS));
+    if let Some(encoded) = encoded {
+        let mixed = b.attention(x, encoded, 0.5);
+        x = b.add(x, mixed);
+    }
+    let head = weight(&mut b, "output", WIDTH, VOCABULARY);
+    let logits = b.linear(x, head, None);
+    b.output("logits", logits);
+    if let Some(encoded) = encoded {
+        b.next_graph("encoder");
+        let x = b.embed(table, 1.0);
+        b.store(encoded, x, x);
+    }
+    b.finish().unwrap()
+}
+
+fn engine_on(device: &dyn Device, kind: Kind, chunk: usize, taps: &[&str]) -> Engine {
+    let chunk = NonZeroUsize::new(chunk).unwrap();
+    let options = Options { graph: "decoder", output: "logits", taps, context: CONTEXT, chunk };
+    Engine::new(network(kind), device, &options, &mut |_, _| Continue(())).unwrap()
+}
+
+fn engine(kind: Kind, chunk: usize) -> Engine {
+    engine_on(&Reference, kind, chunk, &[])
+}
+
+fn tokens(count: usize) -> Vec<u32> {
+    (0..count).map(|i| ((i * i / 3 + i) % VOCABULARY) as u32).collect()
+}
+
+/// The bits of each run's logits.
+fn step(engine: &mut Engine, runs: &[Run]) -> Result<Vec<Vec<u32>>, Error> {
+    let mut logits = vec![Vec::new(); runs.len()];
+    engine.step(runs.iter().copied(), |piece| {
+        logits[piece.run].extend(piece.logits.iter().map(|logit| logit.to_bits()));
+        Continue(())
+    })?;
+    Ok(logits)
+}
+
+fn feed(engine: &mut Engine, sequence: SequenceId, tokens: &[u32]) -> Result<Vec<u32>, Error> {
+    Ok(step(engine, &[Run::tokens(sequence, tokens, Wanted::All)])?.remove(0))
+}
+
+/// Every logit of a sequence that ran alone, in one chunk, on a fresh engine.
+fn alone(kind: Kind, tokens: &[u32]) -> Vec<u32> {
+    let mut engine = engine(kind, 512);
+    let sequence = engine.create();
+    feed(&mut engine, sequence, tokens).unwrap()
+}
+
+fn kinds() -> impl Strategy<Value = Kind> {
+    prop::sample::select(&[Kind::Dense, Kind::Windowed, Kind::Hybrid][..])
+}
+
+fn token_lists(most: usize) -> impl Strategy<Value = Vec<u32>> {
+    prop::collection::vec(0..VOCABULARY as u32, 1..most)
+}
+
+proptest! {
+    #![proptest_config(Config { cases: 24, rng_seed: RngSeed::Fixed(2), failure_persistence: None, ..Config::default() })]
+
+    #[test]
+    fn logits_do_not_depend_on_chunks_neighbours_or_rewinds(
+        kind in kinds(),
+        chunk in 1..100usize,
+        steps in prop::collection::vec(prop::collection::vec(
+            (token_lists(70), prop::sample::select(&[Wanted::None, Wanted::Last, Wanted::All][..]), 0..4usize),
+            1..4,
+        ), 1..5),
+    ) {
+        let mut engine = engine(kind, chunk);
+        let ids = [(); 3].map(|()| engine.create());
+        let mut histories: [Vec<u32>; 3] = Default::default();
+        for parts in steps {
+            let mut runs = Vec::new();
+            for (((tokens, wanted, back), &id), history) in parts.iter().zip(&ids).zip(&mut histories) {
+                let target = history.len().saturating_sub(back * back * 3);
+                history.truncate(engine.rewind_or_clear(id, target as u32).unwrap() as usize);
+                history.extend(tokens);
+                runs.push(Run::tokens(id, tokens, *wanted));
+            }
+            let results = step(&mut engine, &runs).unwrap();
+            for ((logits, (tokens, wanted, _)), history) in results.iter().zip(&parts).zip(&histories) {
+                let rows = match wanted { Wanted::None => 0, Wanted::Last => 1, Wanted::All => tokens.len() };
+                prop_assert_eq!(logits, &alone(kind, history)[(history.len() - rows) * VOCABULARY..]);
+            }
+        }
+        ids.into_iter().for_each(|id| engine.remove(id).unwrap());
+        prop_assert_eq!(engine.pages_used(), 0);
+    }
+
+    #[test]
+    fn replies_side_by_side_equal_replies_alone(
+        kind in kinds(),
+        chunk in 1..40usize,
+        jobs in prop::collection::vec((token_lists(60), any::<u64>(), 0..30usize, 0..22u32), 1..5),
+    ) {
+        let generate = |engine: &mut Engine, jobs: &[(Vec<u32>, u64, usize, u32)]| {
+            let requests = jobs.iter().map(|(prompt, seed, limit, stop)| Request {
+                sequence: engine.create(),
+                prompt,
+                sampling: Settings { seed: *seed, temperature: 3.0, min_p: 0.0, ..Settings::default() },
+                limit: Some(*limit),
+                stop: std::slice::from_ref(stop),
+            });
+            let (requests, mut replies) = (requests.collect::<Vec<_>>(), vec![Vec::new(); jobs.len()]);
+            let finishes = engine.generate(&requests, |index, token| {
+                replies[index].push(token);
+                Continue(())
+            });
+            replies.into_iter().zip(finishes.unwrap()).collect::<Vec<_>>()
+        };
+        for (together, job) in generate(&mut engine(kind, chunk), &jobs).into_iter().zip(jobs.chunks(1)) {
+            let (_, _, limit, stop) = job[0];
+            prop_assert!(!together.0.contains(&stop));
+            prop_assert_eq!(together.1, if together.0.len() == limit { Finish::Limit } else { Finish::Stop });
+            prop_assert_eq!(vec![together], generate(&mut engine(kind, 512), job));
+        }
+    }
+}
+
+#[test]
+fn greedy_generation_follows_the_logits_until_the_context_is_full() {
+    let mut engine = engine(Kind::Dense, 64);
+    let (sequence, prompt) = (engine.create(), tokens(290));
+    let request = Request { sequence, prompt: &prompt, sampling: Settings::greedy(), limit: None, stop: &[] };
+    let mut text = prompt.clone();
+    let finishes = engine.generate(&[request], |_, token| {
+        text.push(token);
+        Continue(())
+    });
+    assert_eq!((finishes.unwrap(), text.len()), (vec![Finish::Context], 301));
+    for (row, &token) in alone(Kind::Dense, &text[..300]).chunks(VOCABULARY).zip(&text[1..]).skip(289) {
+        assert!(row.iter().all(|&other| f32::from_bits(other) <= f32::from_bits(row[token as usize])));
+    }
+
+    engine.rewind(sequence, 0).unwrap();
+    assert_eq!(engine.generate(&[request], |_, _| Break(())).unwrap(), [Finish::Cancelled]);
+}
+
+/// The reference device, which fails the call at which its countdown reaches zero.
+struct Faulty(Arc<AtomicUsize>);
+
+struct FaultyProgram(Box<dyn Program>, Arc<AtomicUsize>);
+
+impl Device for Faulty {
+    fn name(&self) -> String {
+        "faulty".to_owned()
+    }
+
+    fn compile(
+        &self,
+        network: Arc<Network>,
+        progress: &mut Progress,
+    ) -> Result<Box<dyn Program>, graph::Error> {
+        Ok(Box::new(FaultyProgram(Reference.compile(network, progress)?, Arc::clone(&self.0))))
+    }
+}
+
+impl FaultyProgram {
+    fn tick(&self) -> Result<(), graph::Error> {
+        if self.1.fetch_sub(1, Relaxed) == 0 { Err(graph::Error::Memory("no memory".into())) } else { Ok(()) }
+    }
+}
+
+impl Program for FaultyProgram {
+    fn reserve(&mut self, pool: PoolId, pages: usize) -> Result<(), graph::Error> {
+        self.tick().and_then(|()| self.0.reserve(pool, pages))
+    }
+
+    fn run(&mut self, graph: GraphId, batch: &Batch) -> Result<(), graph::Error> {
+        self.tick().and_then(|()| self.0.run(graph, batch))
+    }
+
+    fn output(&self, index: usize) -> &[f32] {
+        self.0.output(index)
+    }
+}
+
+#[test]
+fn a_step_that_fails_at_any_point_can_be_repeated() {
+    let text = tokens(290);
+    for kind in [Kind::Dense, Kind::Windowed] {
+        let expected = alone(kind, &text);
+        for calls in 0..6 {
+            let countdown = Arc::new(AtomicUsize::new(usize::MAX));
+            let mut engine = engine_on(&Faulty(Arc::clone(&countdown)), kind, 40, &[]);
+            let sequence = engine.create();
+            feed(&mut engine, sequence, &text[..70]).unwrap();
+            let pages = engine.pages_used();
+            countdown.store(calls, Relaxed);
+            assert!(matches!(feed(&mut engine, sequence, &text[70..]), Err(Error::Graph(_))));
+            assert_eq!((engine.length(sequence).unwrap(), engine.pages_used()), (70, pages));
+            assert_eq!(feed(&mut engine, sequence, &text[70..]).unwrap(), expected[70 * VOCABULARY..]);
+        }
+    }
+}
+
+#[test]
+fn overwritten_recurrent_state_is_never_used() {
+    let (mut engine, text) = (engine(Kind::Hybrid, 4), tokens(20));
+    let sequence = engine.create();
+    feed(&mut engine, sequence, &text[..10]).unwrap();
+    assert!(matches!(engine.rewind(sequence, 5), Err(Error::Rewind { length: 10, target: 5 })));
+    let cancelled = engine.step([Run::tokens(sequence, &text[10..], Wanted::Last)], |_| Break(()));
+    assert!(matches!(cancelled, Err(Error::Cancelled)));
+    assert!(matches!(feed(&mut engine, sequence, &text[10..]), Err(Error::StateLost)));
+    assert_eq!(engine.rewind_or_clear(sequence, 10).unwrap(), 0);
+    assert_eq!(feed(&mut engine, sequence, &text).unwrap(), alone(Kind::Hybrid, &text));
+}
+
+#[test]
+fn bad_runs_are_refused_before_any_work() {
+    let countdown = Arc::new(AtomicUsize::new(usize::MAX));
+    let mut engine = engine_on(&Faulty(Arc::clone(&countdown)), Kind::Dense, 1, &[]);
+    let [good, bad, gone] = [(); 3].map(|()| engine.create());
+    engine.remove(gone).unwrap();
+    let long = tokens(301);
+    let cases = [
+        (bad, Inputs::Tokens(&long), "301 tokens do not fit in the context of 300"),
+        (bad, Inputs::Tokens(&[1, 11]), "token id 11 is out of range: the vocabulary has 11 tokens"),
+        (bad, Inputs::Tokens(&[]), "no tokens"),
+        (bad, Inputs::Vectors(&[0.0; 6]), "6 values are not whole vectors"),
+        (gone, Inputs::Tokens(&[1]), "does not exist"),
+        (good, Inputs::Tokens(&[1]), "only once"),
+    ];
+    for (sequence, inputs, cause) in cases {
+        let runs = [Run::tokens(good, &[1, 2], Wanted::All), Run { sequence, inputs, wanted: Wanted::All }];
+        let message = step(&mut engine, &runs).unwrap_err().to_string();
+        assert!(message.contains(cause), "{message}");
+    }
+    assert_eq!(countdown.load(Relaxed), usize::MAX);
+}
+
+#[test]
+fn tapped_embeddings_fed_back_as_vectors_give_the_same_logits() {
+    let (mut engine, text) = (engine_on(&Reference, Kind::Dense, 7, &["table"]), tokens(20));
+    let [beside, tapped, sequence] = [(); 3].map(|()| engine.create());
+    let mut vectors = Vec::new();
+    let runs = [Run::tokens(beside, &[3, 4], Wanted::Last), Run::tokens(tapped, &text, Wanted::None)];
+    let result = engine.step(runs, |piece| {
+        vectors.extend(piece.taps().filter(|_| piece.run == 1).flatten());
+        Continue(())
+    });
+    result.unwrap();
+    let run = Run { sequence, inputs: Inputs::Vectors(&vectors), wanted: Wanted::All };
+    assert_eq!(step(&mut engine, &[run]).unwrap(), [alone(Kind::Dense, &text)]);
+}
+
+#[test]
+fn each_sequence_attends_to_its_own_encoder_input() {
+    let sources = [tokens(100), vec![5, 6]];
+    let decode = |sources: &[Vec<u32>]| {
+        let mut engine = engine(Kind::EncoderDecoder, 3);
+        let runs: Vec<_> =
+            sources.iter().map(|_| Run::tokens(engine.create(), &[1, 2], Wanted::All)).collect();
+        for (run, source) in runs.iter().zip(sources) {
+            engine.encode(run.sequence, "encoder", Inputs::Tokens(source)).unwrap();
+            assert!(matches!(engine.encode(run.sequence, "encoder", run.inputs), Err(Error::Begun)));
+        }
+        let logits = step(&mut engine, &runs).unwrap();
+        runs.iter().for_each(|run| engine.remove(run.sequence).unwrap());
+        assert_eq!(engine.pages_used(), 0);
+        logits
+    };
+    let together = decode(&sources);
+    assert_ne!(together[0], together[1]);
+    assert_eq!(together, [decode(&sources[..1]), decode(&sources[1..])].concat());
+}
+
+/// A device that computes nothing, so that only the engine can allocate.
+struct Idle;
+
+impl Device for Idle {
+    fn name(&self) -> String {
+        "idle".to_owned()
+    }
+
+    fn compile(&self, _: Arc<Network>, _: &mut Progress) -> Result<Box<dyn Program>, graph::Error> {
+        Ok(Box::new(Idle))
+    }
+}
+
+impl Program for Idle {
+    fn reserve(&mut self, _: PoolId, _: usize) -> Result<(), graph::Error> {
+        Ok(())
+    }
+
+    fn run(&mut self, _: GraphId, _: &Batch) -> Result<(), graph::Error> {
+        Ok(())
+    }
+
+    fn output(&self, _: usize) -> &[f32] {
+        &[0.0; 2 * VOCABULARY]
+    }
+}
+
+#[test]
+fn steady_steps_allocate_nothing() {
+    let mut engine = engine_on(&Idle, Kind::Windowed, 512, &[]);
+    let ids = [(); 2].map(|()| engine.create());
+    let mut fill_context = || {
+        for _ in 0..CONTEXT {
+            let runs = ids.iter().map(|&id| Run::tokens(id, &[1], Wanted::Last));
+            engine.step(runs, |_| ControlFlow::Continue(())).unwrap();
+        }
+        ids.iter().for_each(|&id| engine.rewind(id, 0).unwrap());
+    };
+    assert!(allocation_counter::measure(&mut fill_context).count_total < 30);
+    assert_eq!(allocation_counter::measure(fill_context).count_total, 0);
+}
