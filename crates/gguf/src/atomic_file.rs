@@ -56,6 +56,11 @@ impl AtomicFile {
         &self.path
     }
 
+    /// Makes a later commit fail.
+    pub(crate) fn poison(&mut self) {
+        self.failed = true;
+    }
+
     /// Runs a write, and remembers a failure, so that a file with a hole is never committed.
     pub(crate) fn attempt<T>(
         &mut self,
@@ -158,5 +163,26 @@ mod unnamed {
 
     fn proc_path(file: &File) -> String {
         format!("/proc/self/fd/{}", file.as_raw_fd())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Other systems always take this route; Linux, only on some file systems.
+    #[test]
+    fn a_named_temporary_file_is_removed_or_moved_into_place() {
+        let folder = tempfile::tempdir().unwrap();
+        let target = folder.path().join("out");
+        let entries = || fs::read_dir(folder.path()).unwrap().count();
+        drop(named(&target).unwrap());
+        assert_eq!(entries(), 0);
+
+        let (mut file, staging) = named(&target).unwrap();
+        file.write_all(b"whole").unwrap();
+        assert!(!target.exists());
+        publish(BufWriter::new(file), staging, &target).unwrap();
+        assert_eq!((entries(), fs::read(&target).unwrap()), (1, b"whole".to_vec()));
     }
 }

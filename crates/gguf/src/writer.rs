@@ -41,6 +41,7 @@ impl Writer {
     pub fn write(&mut self, mut bytes: &[u8]) -> Result<(), Error> {
         while !bytes.is_empty() {
             let Some(tensor) = self.pending.front_mut() else {
+                self.file.poison();
                 return Err(Fault::ExtraData.writing(self.file.path()));
             };
             let (piece, rest) = bytes.split_at(tensor.missing.min(bytes.len() as u64) as usize);
