@@ -1,0 +1,44 @@
+//! The registry of architectures.
+
+mod llama;
+
+use crate::{
+    Error,
+    checkpoint::{Config, Mapping},
+    loader::Loader,
+};
+
+const ALL: &[Architecture] = &[llama::ARCHITECTURE];
+
+/// All that is particular to one architecture.
+pub struct Architecture {
+    /// Its `general.architecture`, and the prefix of its keys.
+    pub name: &'static str,
+    /// Describes the model to the builder.
+    pub build: fn(&mut Loader) -> Result<(), Error>,
+    /// The `architectures` of `config.json` that it runs, each with its `model_type`.
+    pub classes: &'static [(&'static str, &'static str)],
+    /// Turns `config.json` into metadata, and says where the checkpoint keeps each tensor.
+    pub import: fn(&Config, &mut Mapping) -> Result<(), Error>,
+}
+
+pub fn named(name: &str) -> Result<&'static Architecture, Error> {
+    ALL.iter().find(|known| known.name == name).ok_or_else(|| Error::Architecture(name.to_owned()))
+}
+
+/// The architecture of a transformers class or model type, and that model type.
+pub fn of_checkpoint(kind: &str) -> Result<(&'static Architecture, &'static str), Error> {
+    let found = ALL.iter().find_map(|known| {
+        let class = known.classes.iter().find(|&&(class, model_type)| kind == class || kind == model_type);
+        class.map(|&(_, model_type)| (known, model_type))
+    });
+    found.ok_or_else(|| Error::Class(kind.to_owned()))
+}
+
+pub fn names() -> String {
+    ALL.iter().map(|known| known.name).collect::<Vec<_>>().join(", ")
+}
+
+pub fn classes() -> String {
+    ALL.iter().flat_map(|known| known.classes).map(|&(class, _)| class).collect::<Vec<_>>().join(", ")
+}
