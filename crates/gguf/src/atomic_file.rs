@@ -86,6 +86,10 @@ impl Write for AtomicFile {
 
 fn stage(path: &Path) -> io::Result<(File, Staging, PathBuf)> {
     let (target, permissions) = match fs::metadata(path) {
+        // A rename would ignore the protection that an ordinary write respects.
+        Ok(old) if old.is_file() && old.permissions().readonly() => {
+            return Err(io::Error::new(ErrorKind::PermissionDenied, "it is read-only"));
+        }
         Ok(old) if old.is_file() => (fs::canonicalize(path)?, Some(old.permissions())),
         Ok(old) if old.is_dir() => return Err(io::Error::new(ErrorKind::IsADirectory, "it is a folder")),
         Ok(_) => return Ok((File::options().write(true).open(path)?, Staging::Direct, path.to_owned())),

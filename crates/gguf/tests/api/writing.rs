@@ -86,6 +86,9 @@ fn permissions_and_links_are_as_for_an_ordinary_write() {
     file.commit().unwrap();
     assert!(link.is_symlink());
     assert_eq!((mode(&ours), fs::read(&ours).unwrap()), (0o600, b"private".to_vec()));
+
+    fs::set_permissions(&ours, fs::Permissions::from_mode(0o444)).unwrap();
+    assert_fails(AtomicFile::create(&ours), "it is read-only");
 }
 
 #[cfg(target_os = "linux")]
