@@ -117,6 +117,8 @@ pub(crate) fn explain(hub: &Hub, repo: &Repo, error: Error) -> Error {
     match (*status, code.as_deref()) {
         (_, Some("GatedRepo")) => Error::Gated { repo: repo.to_string(), page: http::shown(&page) },
         (_, Some("RevisionNotFound" | "EntryNotFound")) => error,
+        // The repository has just been listed, so it is the file that is missing.
+        (404, None) if url.starts_with(&format!("{}/resolve/", http::shown(&page))) => error,
         (status @ (401 | 403 | 404), _) if from_hub => {
             Error::NoAccess { repo: repo.to_string(), status, with_token: hub.config.token.is_some() }
         }

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::time::UNIX_EPOCH;
 use std::{fs, io};
 
 use crate::digest::{Digest, is_hex};
@@ -73,9 +74,15 @@ impl<'a> RepoCache<'a> {
         self.own.join("revisions").join(commit)
     }
 
-    /// Exists if Oxherd, and no other tool, downloaded the blob for a conversion.
-    pub fn fetched_mark(&self, digest: &Digest) -> PathBuf {
-        self.own.join("fetched").join(digest.as_str())
+    pub fn fetched_marks(&self) -> PathBuf {
+        self.own.join("fetched")
+    }
+
+    /// Whether `file` is the very copy that Oxherd downloaded for a conversion. The mark holds its
+    /// modification time, since another tool may have deleted it and downloaded its own.
+    pub fn is_fetched(&self, digest: &Digest, file: &Path) -> bool {
+        let mark = fs::read_to_string(self.fetched_marks().join(digest.as_str()));
+        mark.is_ok_and(|mark| Some(mark) == modified(file))
     }
 
     /// The lock file for the repository as a whole, or with a `part`, for that part.
@@ -143,11 +150,23 @@ impl<'a> RepoCache<'a> {
     }
 
     /// Done last, so that a failed download leaves every tool with the revision that it had.
-    pub fn set_main(&self, commit: &str) -> Result<()> {
-        if self.main_commit().as_deref() == Some(commit) {
-            return Ok(());
+    pub fn set_main(&self, listing: &Listing, progress: &mut OnProgress<'_>) -> Result<()> {
+        match self.main_commit() {
+            Some(old) if old == listing.commit => return Ok(()),
+            // Other tools look only where the ref points, so unchanged files move along with it.
+            Some(old) => {
+                let old = self.snapshot(&old);
+                let unchanged = listing.files.iter().filter(|(path, entry)| {
+                    let link = old.join(path);
+                    disk::size(&link) == Some(entry.size)
+                        && linked_blob(&link).is_some_and(|blob| Some(blob) == entry.digest())
+                });
+                let paths: Vec<_> = unchanged.map(|(path, _)| path.clone()).collect();
+                self.fetch(listing, &paths, false, progress)?;
+            }
+            None => {}
         }
-        disk::write(&self.main_ref(), commit.as_bytes())
+        disk::write(&self.main_ref(), listing.commit.as_bytes())
     }
 
     /// Brings files into the snapshot. `mark` notes the ones that have to be downloaded as Oxherd's.
@@ -193,12 +212,13 @@ impl<'a> RepoCache<'a> {
         let is_new = !blob.exists();
         if disk::size(&blob) != Some(entry.size) {
             disk::create_parent(&blob)?;
-            if mark && is_new {
-                disk::write(&self.fetched_mark(&digest), b"")?;
-            }
+
             let size = Some(entry.size);
             let wanted = Some(Version { size, digest: Some(digest.clone()), validator: None });
             Transfer { hub, url, auth: Auth::Token, name: path, partial, wanted }.run(progress)?;
+            if let Some(time) = modified(partial).filter(|_| mark && is_new) {
+                disk::write(&self.fetched_marks().join(digest.as_str()), time.as_bytes())?;
+            }
             disk::publish(partial, &blob)?;
         }
 
@@ -225,6 +245,12 @@ impl<'a> RepoCache<'a> {
 /// The name of the blob that a snapshot's file links to.
 pub(crate) fn linked_blob(link: &Path) -> Option<Digest> {
     Digest::parse(fs::read_link(link).ok()?.file_name()?.to_str()?)
+}
+
+/// A file's modification time, in nanoseconds since 1970.
+fn modified(file: &Path) -> Option<String> {
+    let time = fs::metadata(file).ok()?.modified().ok()?;
+    Some(time.duration_since(UNIX_EPOCH).ok()?.as_nanos().to_string())
 }
 
 fn symlink(target: &Path, link: &Path) -> io::Result<()> {

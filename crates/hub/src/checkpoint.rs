@@ -10,7 +10,7 @@ use crate::cache::RepoCache;
 use crate::disk::{self, Lock};
 use crate::listing::Listing;
 use crate::source::Pick;
-use crate::{Error, OnProgress, Resolved, Result};
+use crate::{Error, OnProgress, Resolved, Result, select};
 
 const CONFIG: &str = "config.json";
 const WEIGHTS: &str = "model.safetensors";
@@ -57,7 +57,7 @@ impl<'a> Checkpoint<'a> {
         let has_tokenizer =
             listing.has(TOKENIZER_CONFIG) && (listing.has(TOKENIZER) || listing.has(TOKENIZER_MODEL));
         let usable = is_checkpoint(listing) && (listing.exhaustive || has_tokenizer);
-        if !usable || !crate::select::models(listing).is_empty() {
+        if !usable || !select::models(listing).is_empty() {
             return None;
         }
         let files = needed_files(cache, listing).ok()?;
@@ -126,7 +126,7 @@ impl<'a> Checkpoint<'a> {
         }
         cache.fetch(&self.listing, &self.files, true, progress)?;
         if self.is_latest {
-            cache.set_main(&self.listing.commit)?;
+            cache.set_main(&self.listing, progress)?;
         }
 
         let scratch = converted.scratch();

@@ -138,3 +138,15 @@ fn names(names: &[String]) -> String {
         count => format!("{} and {} more", names[..SHOWN].join(", "), count - SHOWN),
     }
 }
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_full_disk_is_named() {
+        let cause = io::Error::from_raw_os_error(28); // ENOSPC
+        let message = Error::io("write", Path::new("blob"))(cause).to_string();
+        assert!(message.starts_with("the disk is full: cannot write blob"), "{message}");
+    }
+}

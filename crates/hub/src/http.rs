@@ -116,7 +116,7 @@ impl Hub {
         progress: &mut OnProgress<'_>,
         mut attempt: impl FnMut(&mut u64, &mut OnProgress<'_>) -> Result<T>,
     ) -> Result<T> {
-        let (mut failures, mut furthest) = (0, 0);
+        let (mut failures, mut furthest, mut answered) = (0, 0, false);
         loop {
             let mut reached = 0;
             let error = match attempt(&mut reached, progress) {
@@ -126,8 +126,9 @@ impl Hub {
             if reached > furthest {
                 (failures, furthest) = (0, reached);
             }
+            answered |= !matches!(error, Error::Unreachable { .. });
             let (retries, asked) = match &error {
-                Error::Unreachable { .. } if furthest == 0 => (RETRIES_IF_UNREACHABLE, None),
+                Error::Unreachable { .. } if !answered => (RETRIES_IF_UNREACHABLE, None),
                 Error::Unreachable { .. } | Error::Interrupted { .. } => (RETRIES, None),
                 Error::Status { status: 408 | 429 | 500 | 502..=504, retry_after, .. } => {
                     (RETRIES, *retry_after)

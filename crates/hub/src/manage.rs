@@ -136,12 +136,16 @@ impl Removal<'_> {
     fn fetched_checkpoint(&mut self, revisions: &[Listing]) -> Result<()> {
         for listing in revisions {
             for (path, entry) in &listing.files {
-                if entry.digest().is_some_and(|digest| self.cache.fetched_mark(&digest).exists()) {
+                let Some(digest) = entry.digest() else { continue };
+                let file = self.cache.snapshot(&listing.commit).join(path);
+                if [file, self.cache.blob(&digest)].iter().any(|f| self.cache.is_fetched(&digest, f)) {
                     self.file(listing, path)?;
+                } else if select::strip_extension(path).is_none() {
+                    self.count(disk::remove_file(&self.cache.partial(&digest))?);
                 }
             }
         }
-        disk::remove_folder(&self.cache.own.join("fetched")).map(drop)
+        disk::remove_folder(&self.cache.fetched_marks()).map(drop)
     }
 
     /// Removes a file from a snapshot, and its blob if no other snapshot of any tool links to it.
@@ -172,17 +176,24 @@ impl Removal<'_> {
     /// Removes the records of revisions that hold nothing, and then folders that hold nothing.
     fn tidy(&self, revisions: &[Listing]) -> Result<()> {
         let cache = self.cache;
+        let (mut filled, mut empty) = (Vec::new(), Vec::new());
         for listing in revisions {
             let mut digests = listing.files.values().filter_map(|entry| entry.digest());
-            let downloading = digests.any(|digest| cache.partial(&digest).exists());
-            let snapshot = cache.snapshot(&listing.commit);
-            if downloading || !disk::files_under(&snapshot)?.is_empty() {
-                continue;
+            if !disk::files_under(&cache.snapshot(&listing.commit))?.is_empty() {
+                filled.push(listing);
+            } else if !digests.any(|digest| cache.partial(&digest).exists()) {
+                empty.push(listing);
             }
+        }
+        for listing in empty {
             if cache.main_commit().as_ref() == Some(&listing.commit) {
-                disk::remove_file(&cache.main_ref())?;
+                // Other tools reach their older files only through the ref.
+                match filled.first() {
+                    Some(older) => disk::write(&cache.main_ref(), older.commit.as_bytes())?,
+                    None => drop(disk::remove_file(&cache.main_ref())?),
+                }
             }
-            disk::remove_folder(&snapshot)?;
+            disk::remove_folder(&cache.snapshot(&listing.commit))?;
             disk::remove_file(&cache.tree(&listing.commit))?;
             disk::remove_file(&cache.revision_mark(&listing.commit))?;
         }

@@ -31,10 +31,11 @@ pub(crate) fn cached_or_latest<'a>(
     match found {
         Some((resolved, true)) => Ok(resolved),
         // Another tool left these files without a list of the rest, which may hold the default
-        // quantization or a chat template. They serve only when the hub cannot be asked.
+        // quantization or a chat template. They serve only when the hub does not answer.
         Some((resolved, false)) => match listing(hub, repo, pick, progress) {
-            Err(Error::Offline { .. } | Error::Unreachable { .. }) => Ok(resolved),
-            listing => fetch(cache, listing?, pick, progress),
+            Ok(listing) => fetch(cache, listing, pick, progress),
+            Err(Error::Cancelled) => Err(Error::Cancelled),
+            Err(_) => Ok(resolved),
         },
         None => latest(hub, repo, pick, progress),
     }
@@ -92,7 +93,7 @@ fn fetch<'a>(
     let _hold = cache.hold(progress)?;
     cache.record(&listing)?;
     cache.fetch(&listing, &model.files().collect::<Vec<_>>(), false, progress)?;
-    cache.set_main(&listing.commit)?;
+    cache.set_main(&listing, progress)?;
     // A conversion from before the repository had GGUF files would hide this one.
     if let Some(converted) = converted {
         converted.remove()?;

@@ -164,6 +164,9 @@ impl Transfer<'_> {
 
     /// Takes an answer that holds the whole file.
     fn restart(&self, answer: Answer, reached: &mut u64, progress: &mut OnProgress<'_>) -> Result<Version> {
+        if content_range(answer.response.headers()).is_some_and(|(start, _)| start > 0) {
+            return Err(http::unexpected(self.url, "a part of the file that was not asked for"));
+        }
         let offered = Version::of(&answer);
         let version = self.wanted.clone().unwrap_or_else(|| offered.clone());
         if let Some((wanted, offered)) = version.size.zip(offered.size).filter(|(a, b)| a != b) {
