@@ -1,0 +1,180 @@
+//! The `tokenizers` library's `tokenizer.json`: byte-level BPE, or SentencePiece's BPE with byte fallback.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use ahash::AHashMap;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::files::{problem, read_json};
+use super::{AddedToken, Scheme, Table, Token};
+use crate::tokenizer::pre;
+use crate::vocabulary::{Kind, SPACE_MARK, byte_of_token};
+use crate::{Error, Result};
+
+/// Below the score of any merge.
+const UNMERGED_SCORE: f32 = -1e9;
+
+#[derive(Deserialize)]
+pub(super) struct TokenizerJson {
+    #[serde(skip)]
+    path: PathBuf,
+    #[serde(default)]
+    pub added_tokens: Vec<AddedToken>,
+    #[serde(default)]
+    normalizer: Value,
+    #[serde(default)]
+    pre_tokenizer: Value,
+    #[serde(default)]
+    post_processor: Value,
+    model: Value,
+}
+
+#[derive(Deserialize)]
+struct Model<'a> {
+    #[serde(borrow)]
+    vocab: BTreeMap<&'a str, usize>,
+    merges: Vec<Merge<'a>>,
+    #[serde(default)]
+    byte_fallback: bool,
+    #[serde(default)]
+    ignore_merges: bool,
+    continuing_subword_prefix: Option<&'a str>,
+    end_of_word_suffix: Option<&'a str>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "a merge must be a string or a pair of strings")]
+enum Merge<'a> {
+    Line(&'a str),
+    Pair(&'a str, &'a str),
+}
+
+impl Merge<'_> {
+    fn line(&self) -> String {
+        match self {
+            Self::Line(line) => (*line).into(),
+            Self::Pair(left, right) => format!("{left} {right}"),
+        }
+    }
+}
+
+/// The steps of a normalizer, pre-tokenizer or post-processor, with sequences flattened.
+fn steps(stage: &Value) -> Vec<&Value> {
+    match ["normalizers", "pretokenizers", "processors"].iter().find_map(|key| stage[key].as_array()) {
+        Some(inner) => inner.iter().flat_map(steps).collect(),
+        None if stage.is_null() => Vec::new(),
+        None => vec![stage],
+    }
+}
+
+impl TokenizerJson {
+    pub fn read(path: &Path) -> Result<Option<Self>> {
+        Ok(read_json(path)?.map(|json| Self { path: path.into(), ..json }))
+    }
+
+    pub fn is_byte_level(&self) -> bool {
+        steps(&self.pre_tokenizer).iter().any(|step| step["type"] == "ByteLevel")
+    }
+
+    /// The tokens that the post-processor puts before and after a text, or `None` if it does not say.
+    pub fn surrounding_tokens(&self) -> Option<[Option<&str>; 2]> {
+        let steps = steps(&self.post_processor);
+        let template = steps.iter().find_map(|step| match step["type"].as_str()? {
+            "TemplateProcessing" => {
+                let parts = step["single"].as_array().filter(|parts| parts.len() > 1)?;
+                Some([parts.first()?, parts.last()?].map(|part| part["SpecialToken"]["id"].as_str()))
+            }
+            "RobertaProcessing" => Some(["cls", "sep"].map(|key| step[key][0].as_str())),
+            _ => None,
+        });
+        template.or(steps.iter().any(|step| step["type"] == "ByteLevel").then_some([None, None]))
+    }
+
+    pub fn fill(&self, table: &mut Table) -> Result<Scheme> {
+        if self.model["type"].as_str().is_some_and(|kind| kind != "BPE") {
+            return Err(self.unsupported("model", &self.model["type"]));
+        }
+        let model = Model::deserialize(&self.model).map_err(|error| problem(&self.path, error))?;
+        let affixes = [model.continuing_subword_prefix, model.end_of_word_suffix];
+        if let Some(affix) = affixes.into_iter().flatten().find(|affix| !affix.is_empty()) {
+            return Err(self.unsupported("word affix", &affix.into()));
+        }
+        if self.is_byte_level() {
+            self.fill_byte_level(&model, table)
+        } else if model.byte_fallback {
+            self.fill_sentencepiece(&model, table)
+        } else {
+            Err(problem(&self.path, "BPE that is not byte-level and has no byte fallback is not supported"))
+        }
+    }
+
+    fn fill_byte_level(&self, model: &Model, table: &mut Table) -> Result<Scheme> {
+        let normalizers = steps(&self.normalizer);
+        if let Some(step) = normalizers.iter().find(|step| step["type"] != "NFC") {
+            return Err(self.unsupported("normalizer", &step["type"]));
+        }
+        let pre = patterns(&self.pre_tokenizer)
+            .and_then(|patterns| pre::with_patterns(&patterns, model.ignore_merges))
+            .ok_or_else(|| self.unsupported("pre-tokenizer", &self.pre_tokenizer))?;
+        for (&text, &id) in &model.vocab {
+            table.set(id, Token { text: text.into(), score: 0.0, kind: Kind::Normal })?;
+        }
+        let merges = model.merges.iter().map(Merge::line).collect();
+        Ok(Scheme::ByteLevel { pre: pre.names[0], merges, nfc: !normalizers.is_empty() })
+    }
+
+    fn fill_sentencepiece(&self, model: &Model, table: &mut Table) -> Result<Scheme> {
+        let mut space_prefix = false;
+        for step in [&self.normalizer, &self.pre_tokenizer].into_iter().flat_map(steps) {
+            match step["type"].as_str().unwrap_or_default() {
+                "Prepend" if step["prepend"] == SPACE_MARK => space_prefix = true,
+                "Replace" if step["pattern"]["String"] == " " && step["content"] == SPACE_MARK => {}
+                "Metaspace" if step["replacement"] == SPACE_MARK => {
+                    space_prefix |= step["prepend_scheme"] != "never" && step["add_prefix_space"] != false;
+                }
+                _ => return Err(self.unsupported("step", step)),
+            }
+        }
+        // The file has no scores, but its merges are in their order: the earlier, the higher.
+        let mut scores = AHashMap::with_capacity(model.vocab.len());
+        for (rank, merge) in model.merges.iter().enumerate() {
+            scores.entry(merge.line().replacen(' ', "", 1)).or_insert(-(rank as f32));
+        }
+        for (&text, &id) in &model.vocab {
+            let kind = if byte_of_token(text).is_some() { Kind::Byte } else { Kind::Normal };
+            let score = scores.get(text).copied().unwrap_or(UNMERGED_SCORE);
+            table.set(id, Token { text: text.into(), score, kind })?;
+        }
+        Ok(Scheme::SentencePiece { space_prefix })
+    }
+
+    fn unsupported(&self, what: &str, value: &Value) -> Error {
+        problem(&self.path, format!("the {what} {value} is not supported"))
+    }
+}
+
+/// A pre-tokenizer as the patterns that it cuts by, if it does nothing else.
+fn patterns(pre_tokenizer: &Value) -> Option<Vec<String>> {
+    let mut patterns = Vec::new();
+    for step in steps(pre_tokenizer) {
+        let pattern = match step["type"].as_str()? {
+            "ByteLevel" if step["add_prefix_space"] == true => return None,
+            "ByteLevel" if step["use_regex"] == false => continue,
+            "ByteLevel" => pre::GPT2,
+            "Digits" if step["individual_digits"] == true => pre::DIGIT,
+            "Digits" => pre::DIGITS,
+            "Split" => {
+                let pattern = step["pattern"]["Regex"].as_str()?;
+                // Dropping the gaps is the same as keeping them for tiktoken's patterns, which leave none.
+                let drops_no_text =
+                    step["behavior"] == "Removed" && step["invert"] == true && pattern.ends_with(r"|\s+");
+                (step["behavior"] == "Isolated" || drops_no_text).then_some(pattern)?
+            }
+            _ => return None,
+        };
+        patterns.push(pattern.replace('\r', r"\r").replace('\n', r"\n"));
+    }
+    Some(patterns)
+}

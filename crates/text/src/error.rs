@@ -1,0 +1,59 @@
+use std::path::PathBuf;
+
+use crate::keys;
+
+/// A result with this crate's [`Error`].
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why text could not be tokenized, decoded, rendered or converted.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A metadata key is missing or has the wrong type.
+    #[error(transparent)]
+    Metadata(#[from] oxherd_gguf::Error),
+    /// The model holds no vocabulary.
+    #[error("the model has no tokenizer, so it works on token ids only")]
+    NoTokenizer,
+    /// The kind of tokenizer is not one that is implemented.
+    #[error(
+        "the tokenizer {0:?} is not supported; \"gpt2\" (byte-level BPE) and \"llama\" (SentencePiece) are"
+    )]
+    UnsupportedTokenizer(String),
+    /// A BPE vocabulary does not name its pre-tokenizer, or names an unknown one.
+    #[error(
+        "{}; choose the one that the model was trained with by --override-kv {}=str:NAME, where NAME is one of: {}",
+        match .0 {
+            Some(name) => format!("the pre-tokenizer {name:?} is not supported"),
+            None => "the model does not name its pre-tokenizer".into(),
+        },
+        keys::PRE,
+        crate::tokenizer::pre::names()
+    )]
+    PreTokenizer(Option<String>),
+    /// The vocabulary contradicts itself.
+    #[error("the model's vocabulary is malformed: {0}")]
+    Vocabulary(String),
+    /// A token id is not in the vocabulary.
+    #[error("token id {id} is out of range: the vocabulary has {vocab_size} tokens")]
+    TokenOutOfRange {
+        /// The id.
+        id: u32,
+        /// The number of tokens.
+        vocab_size: usize,
+    },
+    /// The text cannot be tokenized.
+    #[error("cannot tokenize the text: {0}")]
+    Encode(String),
+    /// The chat template does not compile, or fails on the conversation.
+    #[error("the chat template failed: {0}")]
+    Template(String),
+    /// A checkpoint's tokenizer file is unreadable, malformed or unsupported.
+    #[error("{}: {problem}", path.display())]
+    Checkpoint {
+        /// The file, or the checkpoint's folder.
+        path: PathBuf,
+        /// What is wrong with it.
+        problem: String,
+    },
+}

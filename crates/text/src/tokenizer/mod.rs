@@ -1,0 +1,177 @@
+//! Text to token ids.
+
+pub(crate) mod bpe;
+pub(crate) mod pre;
+mod sentencepiece;
+mod special;
+
+use std::fmt;
+use std::sync::Arc;
+
+use oxherd_gguf::Metadata;
+
+use self::bpe::Bpe;
+use self::sentencepiece::SentencePiece;
+use self::special::{Piece, SpecialTokens};
+use crate::vocabulary::{Family, Vocabulary};
+use crate::{Decoder, Error, Result, keys};
+
+/// Offsets are 32 bits wide, and SentencePiece spells a space with three bytes.
+const MAX_TEXT_BYTES: usize = 1 << 30;
+
+/// How [`Tokenizer::encode`] treats special tokens. The default adds none and parses none.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct EncodeOptions {
+    /// Adds BOS and EOS if the model wants them and the text does not already have them in place.
+    pub add_special: bool,
+    /// Reads the text of a control token, such as `<|im_end|>`, as that token.
+    pub parse_special: bool,
+}
+
+enum Model {
+    Bpe(Bpe),
+    SentencePiece(Box<SentencePiece>),
+}
+
+/// A model's tokenizer. It can be shared among threads.
+pub struct Tokenizer {
+    vocabulary: Arc<Vocabulary>,
+    special: SpecialTokens,
+    model: Model,
+    /// The tokens that [`EncodeOptions::add_special`] puts around a text.
+    first: Option<u32>,
+    last: Option<u32>,
+}
+
+impl Tokenizer {
+    /// Builds the tokenizer that the `tokenizer.*` keys describe.
+    pub fn from_metadata(metadata: &Metadata) -> Result<Self> {
+        let family = Family::of(metadata)?;
+        let texts: &[String] = metadata.require(keys::TOKENS)?;
+        let vocabulary = Vocabulary::new(metadata, family, texts)?;
+        let (model, adds_bos) = match family {
+            Family::ByteLevelBpe => {
+                let pre = pre::named(metadata.get(keys::PRE)?)?;
+                (Model::Bpe(Bpe::new(metadata, pre, texts, &vocabulary.kinds)?), pre.adds_bos)
+            }
+            Family::SentencePiece => {
+                (Model::SentencePiece(Box::new(SentencePiece::new(metadata, texts, &vocabulary)?)), true)
+            }
+        };
+        let added =
+            |add_key, default, id_key, id: Option<u32>| match metadata.get(add_key)?.unwrap_or(default) {
+                true if id.is_none() => {
+                    Err(Error::Vocabulary(format!("{add_key} is true, but {id_key} is missing")))
+                }
+                add => Ok(id.filter(|_| add)),
+            };
+        Ok(Self {
+            first: added(keys::ADD_BOS, adds_bos, keys::BOS, vocabulary.bos)?,
+            last: added(keys::ADD_EOS, false, keys::EOS, vocabulary.eos)?,
+            special: SpecialTokens::new(metadata, texts, &vocabulary.kinds)?,
+            vocabulary: Arc::new(vocabulary),
+            model,
+        })
+    }
+
+    /// Turns text into token ids. User-defined tokens are matched whatever the options say.
+    pub fn encode(&self, text: &str, options: EncodeOptions) -> Result<Vec<u32>> {
+        let mut ids = self.encode_with(text, |_| options.parse_special)?;
+        if options.add_special {
+            self.add_bos(&mut ids);
+            // One token cannot be both ends of a text, even where BOS and EOS share an id.
+            let inner = &ids[usize::from(self.first.is_some())..];
+            if inner.last() != self.last.as_ref() {
+                ids.extend(self.last);
+            }
+        }
+        Ok(ids)
+    }
+
+    /// Turns the ids of a whole text back into it, without control tokens. To stream, use a [`Decoder`].
+    pub fn decode(&self, ids: &[u32]) -> Result<String> {
+        let mut decoder = Decoder::reply(self);
+        let mut text = String::new();
+        for &id in ids {
+            text += decoder.push(id)?;
+        }
+        Ok(text + decoder.finish())
+    }
+
+    /// The bytes that a token stands for, which may be part of a character. A control token gives its text.
+    pub fn token_bytes(&self, id: u32) -> Result<&[u8]> {
+        self.vocabulary.bytes(id)
+    }
+
+    /// The number of tokens.
+    pub fn vocab_size(&self) -> usize {
+        self.vocabulary.kinds.len()
+    }
+
+    /// The token that begins a sequence. Not every model that has one wants it added.
+    pub fn bos(&self) -> Option<u32> {
+        self.vocabulary.bos
+    }
+
+    /// The token that ends a sequence. To stop a reply, use [`Self::is_end_of_generation`].
+    pub fn eos(&self) -> Option<u32> {
+        self.vocabulary.eos
+    }
+
+    /// Every token that ends a reply.
+    pub fn end_of_generation(&self) -> &[u32] {
+        &self.vocabulary.ends
+    }
+
+    /// Whether the token ends a reply.
+    pub fn is_end_of_generation(&self, id: u32) -> bool {
+        self.vocabulary.ends.contains(&id)
+    }
+
+    /// Whether the token is structure rather than text. The unknown token counts as one.
+    pub fn is_control(&self, id: u32) -> bool {
+        self.vocabulary.is_control(id)
+    }
+
+    pub(crate) fn vocabulary(&self) -> &Arc<Vocabulary> {
+        &self.vocabulary
+    }
+
+    pub(crate) fn special(&self) -> &SpecialTokens {
+        &self.special
+    }
+
+    /// Encodes `text`, taking a control token only where `is_control_at` accepts its byte offset.
+    pub(crate) fn encode_with(&self, text: &str, is_control_at: impl Fn(usize) -> bool) -> Result<Vec<u32>> {
+        if text.len() > MAX_TEXT_BYTES {
+            return Err(Error::Encode(format!(
+                "it has {} bytes, and the limit is {MAX_TEXT_BYTES}",
+                text.len()
+            )));
+        }
+        let mut ids = Vec::new();
+        for piece in self.special.split(text, is_control_at) {
+            match (piece, &self.model) {
+                (Piece::Token(id), _) => ids.push(id),
+                (Piece::Text(text), Model::Bpe(model)) => model.encode(text, &mut ids)?,
+                (Piece::Text(text), Model::SentencePiece(model)) => model.encode(text, &mut ids)?,
+            }
+        }
+        Ok(ids)
+    }
+
+    /// Puts BOS first, if the model wants it and it is not there already.
+    pub(crate) fn add_bos(&self, ids: &mut Vec<u32>) {
+        if let Some(bos) = self.first
+            && ids.first() != Some(&bos)
+        {
+            ids.insert(0, bos);
+        }
+    }
+}
+
+impl fmt::Debug for Tokenizer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Tokenizer").field("vocab_size", &self.vocab_size()).finish_non_exhaustive()
+    }
+}
