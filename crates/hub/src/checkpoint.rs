@@ -29,8 +29,10 @@ const SMALL_FILES: [&str; 9] = [
     "chat_template.jinja",
     "chat_template.json",
 ];
-/// What `tokenizer.json` replaces.
-const OLD_TOKENIZER: [&str; 2] = ["vocab.json", "merges.txt"];
+/// Fetched only in the absence of `tokenizer.json`. A converter that cannot read one must still see
+/// it, or it would take the checkpoint for one without a tokenizer.
+const OTHER_TOKENIZERS: [&str; 6] =
+    ["vocab.json", "merges.txt", "vocab.txt", "spiece.model", "tekken.json", "tiktoken.model"];
 /// For each of the two files that arrive before the caller can refuse.
 const MAX_JSON_BYTES: u64 = 128 << 20;
 
@@ -173,7 +175,7 @@ fn needed_files(cache: &RepoCache<'_>, listing: &Listing) -> Result<Vec<String>>
 
     let is_small = |path: &&str| {
         SMALL_FILES.contains(path)
-            || (OLD_TOKENIZER.contains(path) && !listing.has(TOKENIZER))
+            || (OTHER_TOKENIZERS.contains(path) && !listing.has(TOKENIZER))
             || (path.starts_with("additional_chat_templates/") && path.ends_with(".jinja"))
     };
     let mut files: Vec<String> = listing.paths().filter(is_small).map(str::to_owned).collect();

@@ -163,3 +163,11 @@ fn an_unfinished_checkpoint_can_be_removed() {
     assert_eq!(world.remove("o/r:Q8_0").unwrap(), 2 + 3 + 400);
     assert!(world.files().is_empty());
 }
+
+#[test]
+fn other_tokenizer_files_are_fetched_in_the_absence_of_tokenizer_json() {
+    let world = World::new();
+    world.mock.commit("o/r", &[("config.json", b"{}"), ("tekken.json", b"t"), (WEIGHTS, b"w")]);
+    world.get("o/r").unwrap();
+    assert_eq!(world.mock.take_downloads(), ["config.json", "tekken.json", WEIGHTS]);
+}
