@@ -105,7 +105,7 @@ fn split(pattern: &str) -> Result<PreTokenizer> {
     if let pre::DIGIT | pre::DIGITS = pattern {
         return Ok(PreTokenizer::Digits(Digits::new(pattern == pre::DIGIT)));
     }
-    Split::new(SplitPattern::Regex(pattern.into()), SplitDelimiterBehavior::Isolated, false)
+    Split::new(SplitPattern::Regex(pre::for_engine(pattern).into()), SplitDelimiterBehavior::Isolated, false)
         .map(PreTokenizer::Split)
         .map_err(|error| Error::Vocabulary(format!("its pre-tokenizer does not compile: {error}")))
 }

@@ -160,10 +160,11 @@ impl Tokenizer {
         Ok(ids)
     }
 
-    /// Puts BOS first, if the model wants it and it is not there already.
+    /// Puts BOS first if the model wants it, unless it is there already with at most white space before it.
     pub(crate) fn add_bos(&self, ids: &mut Vec<u32>) {
+        let is_space = |id| self.token_bytes(id).is_ok_and(|bytes| bytes.trim_ascii().is_empty());
         if let Some(bos) = self.first
-            && ids.first() != Some(&bos)
+            && ids.iter().find(|&&id| id == bos || !is_space(id)) != Some(&bos)
         {
             ids.insert(0, bos);
         }

@@ -145,6 +145,18 @@ static TABLE: &[Pre] = &[
     Pre::new(&["default"], &[r"[\p{P}$+<=>^~|]+", GPT2, DIGITS, THREE_DIGITS]),
 ];
 
+/// An equivalent of `pattern` that the `tokenizers` crate runs well.
+pub(crate) fn for_engine(pattern: &str) -> String {
+    match pattern {
+        // DeepSeek writes its line ends as themselves, and its scanner is chosen by that spelling.
+        DEEPSEEK_V3 => pattern.replace(r"\r\n", "\r\n"),
+        // These have no scanner, and the regex engine keeps a million places to go back to. Taking white space in
+        // long strides keeps few.
+        BAILING | SEED_CODER | UFAKZEKA => pattern.replace(r"\s+(?!\S)", r"(?:\s{256})*\s{1,256}(?!\S)"),
+        _ => pattern.into(),
+    }
+}
+
 /// The pre-tokenizer that a file names.
 pub(crate) fn named(name: Option<&str>) -> Result<&'static Pre> {
     let name = name.filter(|name| !name.is_empty()).ok_or(Error::PreTokenizer(None))?;
