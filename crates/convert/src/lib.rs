@@ -1,1 +1,80 @@
-//! Converts Hugging Face checkpoints to GGUF.
+//! Hugging Face checkpoints as GGUF: written to a file by [`convert`], or used in place by [`open`].
+//!
+//! This crate moves bytes. What each architecture's options and tensors are called is known to
+//! `oxherd-models` alone.
+
+#![forbid(unsafe_code)]
+
+mod error;
+mod files;
+mod job;
+mod parallel;
+mod plan;
+mod shards;
+
+use std::{ops::ControlFlow, path::Path};
+
+use oxherd_gguf::{Metadata, Tensor, TensorData, TensorInfo, Writer};
+use oxherd_quant::DataType;
+
+pub use error::Error;
+use plan::Plan;
+
+/// How to convert.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Options {
+    /// The type of the matrices: F32, F16, BF16 or Q8_0. `None` keeps the checkpoint's precision.
+    pub data_type: Option<DataType>,
+    /// The model's `general.name`. `None` takes it from the folder.
+    pub name: Option<String>,
+}
+
+/// Writes the checkpoint in a folder as one GGUF file, which appears whole or not at all.
+///
+/// `progress` is told the bytes of tensor data written so far and in all. Breaking cancels.
+pub fn convert(
+    checkpoint: &Path,
+    output: &Path,
+    options: &Options,
+    progress: &mut dyn FnMut(u64, u64) -> ControlFlow<()>,
+) -> Result<(), Error> {
+    let Plan { metadata, jobs, shards } = Plan::new(checkpoint, options)?;
+    files::refuse_overwriting(checkpoint, shards, output)?;
+    let mut writer = Writer::create(output, &metadata, jobs.iter().map(|job| job.info.clone()).collect())?;
+    let (mut done, total) = (0, jobs.iter().map(|job| job.size() as u64).sum());
+    let pieces: Vec<_> = jobs.iter().flat_map(job::Job::pieces).collect();
+    parallel::in_order(&pieces, job::Piece::make, |bytes| {
+        writer.write(&bytes)?;
+        done += bytes.len() as u64;
+        if progress(done, total).is_break() { Err(Error::Cancelled) } else { Ok(()) }
+    })?;
+    Ok(writer.finish()?)
+}
+
+/// Whether the folder's `config.json` describes a model that can be converted. It reads no other file.
+pub fn check_config(checkpoint: &Path) -> Result<(), Error> {
+    plan::recipe(checkpoint).map(drop)
+}
+
+/// What [`convert`] would write at the checkpoint's own precision, with no file.
+///
+/// Tensors that need no change stay in the checkpoint's files, unread.
+pub fn open(checkpoint: &Path) -> Result<(Metadata, Vec<Tensor>), Error> {
+    let Plan { metadata, jobs, .. } = Plan::new(checkpoint, &Options::default())?;
+    let changed: Vec<_> = jobs.iter().filter(|job| job.unchanged().is_none()).collect();
+    let mut made = Vec::new();
+    parallel::in_order(
+        &changed,
+        |job| job.make(),
+        |bytes| {
+            made.push(TensorData::from_bytes(bytes));
+            Ok(())
+        },
+    )?;
+    let mut made = made.into_iter();
+    let tensors = jobs.iter().filter_map(|job| {
+        let TensorInfo { name, data_type, shape } = job.info.clone();
+        Some(Tensor { name, data_type, shape, data: job.unchanged().or_else(|| made.next())? })
+    });
+    Ok((metadata, tensors.collect()))
+}

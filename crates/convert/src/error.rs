@@ -1,0 +1,49 @@
+use std::path::{Path, PathBuf};
+
+use oxherd_quant::DataType;
+
+/// Why a checkpoint could not be converted or opened.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message documents its variant")]
+pub enum Error {
+    #[error("cannot read {}: {reason}", path.display())]
+    Read { path: PathBuf, reason: String },
+    #[error("{} is not a checkpoint: {reason}", path.display())]
+    NotCheckpoint { path: PathBuf, reason: &'static str },
+    #[error("cannot convert to {0}: use F32, F16, BF16 or Q8_0")]
+    DataType(DataType),
+    #[error("{} is one of the checkpoint's own files: name another output", .0.display())]
+    OutputIsInput(PathBuf),
+    #[error("the checkpoint lacks tensor {name}, of shape {expected:?}")]
+    MissingTensor { name: String, expected: Vec<usize> },
+    #[error("tensor {name} has shape {found:?}, but config.json calls for {expected:?}")]
+    TensorShape { name: String, found: Vec<usize>, expected: Vec<usize> },
+    #[error(
+        "the model that config.json describes has no use for tensor {name:?}{}",
+        if *others == 0 { String::new() } else { format!(" and {others} more") }
+    )]
+    UnusedTensor { name: String, others: usize },
+    #[error("cannot convert tensor {name}: {reason}")]
+    Tensor { name: String, reason: String },
+    #[error("the conversion was cancelled")]
+    Cancelled,
+    #[error("cannot start a thread: {0}")]
+    Thread(std::io::Error),
+    #[error(transparent)]
+    Model(#[from] oxherd_models::Error),
+    #[error(transparent)]
+    Tokenizer(#[from] oxherd_text::Error),
+    #[error(transparent)]
+    Gguf(#[from] oxherd_gguf::Error),
+}
+
+impl Error {
+    pub(crate) fn read(path: &Path, reason: impl ToString) -> Self {
+        Self::Read { path: path.to_owned(), reason: reason.to_string() }
+    }
+
+    pub(crate) fn tensor(name: &str, reason: impl ToString) -> Self {
+        Self::Tensor { name: name.to_owned(), reason: reason.to_string() }
+    }
+}

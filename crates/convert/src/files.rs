@@ -1,0 +1,47 @@
+//! The checkpoint's folder.
+
+use std::{
+    ffi::OsStr,
+    fs,
+    path::{Path, PathBuf},
+};
+
+use crate::Error;
+
+/// The limit on `config.json` and the index, which is that of a safetensors header.
+pub const MAX_JSON_BYTES: u64 = 100_000_000;
+
+pub fn read_json(path: &Path) -> Result<serde_json::Value, Error> {
+    let file = fs::metadata(path).map_err(|error| Error::read(path, error))?;
+    if !file.is_file() || file.len() > MAX_JSON_BYTES {
+        return Err(Error::read(path, format!("it is not a file of at most {MAX_JSON_BYTES} bytes")));
+    }
+    let text = fs::read_to_string(path).map_err(|error| Error::read(path, error))?;
+    serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(|error| Error::read(path, error))
+}
+
+/// The folder's name, or the repository's for a snapshot in Hugging Face's cache.
+pub fn model_name(checkpoint: &Path) -> Option<String> {
+    let folder = fs::canonicalize(checkpoint).ok()?;
+    let names: Vec<_> = folder.iter().rev().take(3).map(OsStr::to_string_lossy).collect();
+    match &names[..] {
+        [_, snapshots, repository] if snapshots == "snapshots" => {
+            repository.rsplit("--").next().map(str::to_owned)
+        }
+        _ => names.first().map(|name| name.to_string()),
+    }
+}
+
+/// Refuses an output that is, or links to, a shard or any file that the tokenizer may be read from.
+pub fn refuse_overwriting(checkpoint: &Path, shards: Vec<PathBuf>, output: &Path) -> Result<(), Error> {
+    let Ok(target) = fs::canonicalize(output) else { return Ok(()) };
+    let folders = [checkpoint.to_owned(), checkpoint.join("additional_chat_templates")];
+    let entries = folders.iter().flat_map(fs::read_dir).flatten().flatten().map(|entry| entry.path());
+    let kinds = ["json", "safetensors", "model", "jinja", "txt"];
+    let is_input =
+        |path: &PathBuf| path.extension().is_some_and(|kind| kinds.iter().any(|known| kind == *known));
+    if entries.filter(is_input).chain(shards).flat_map(fs::canonicalize).any(|input| input == target) {
+        return Err(Error::OutputIsInput(output.to_owned()));
+    }
+    Ok(())
+}
