@@ -1,1 +1,64 @@
 //! Runs GGUF language models, fast and with the same answer every time.
+//!
+//! ```no_run
+//! use std::ops::ControlFlow;
+//!
+//! use oxherd::{GenerateOptions, LoadOptions, Message, Model};
+//!
+//! let mut model = Model::load("HuggingFaceTB/SmolLM2-360M-Instruct:Q8_0", &LoadOptions::default())?;
+//! let question = [Message::user("What is the capital of France?")];
+//! let reply = model.chat(&question, &GenerateOptions::default(), |piece| {
+//!     print!("{piece}");
+//!     ControlFlow::Continue(())
+//! })?;
+//! println!("\n({:?} after {} tokens)", reply.finish, reply.tokens.len());
+//! # Ok::<(), oxherd::Error>(())
+//! ```
+//!
+//! | To | Use |
+//! | --- | --- |
+//! | load a file, a checkpoint, a repository or a URL | [`Model::load`] |
+//! | check a request before the weights load | [`Model::open`], then [`Unloaded`] |
+//! | load with no file | [`Model::from_tensors`] |
+//! | generate | [`Model::chat`], [`Model::complete`], [`Model::generate`] |
+//! | get logits | [`Model::logits`] |
+//! | run several sequences at once | [`Model::engine`] |
+//! | tokenize without loading weights | [`Text::load`] |
+//! | work with files and the cache | [`inspect`], [`convert`], [`pull`], [`list`], [`remove`] |
+//!
+//! For one instruction set, a sequence's logits are bit-identical whatever the chunk size, the thread
+//! count and the sequences beside it. The default seed is fixed, so replies repeat too.
+
+#![forbid(unsafe_code)]
+
+mod bench;
+mod cache;
+mod checkpoint;
+mod error;
+mod generate;
+mod load;
+mod model;
+mod options;
+mod source;
+mod text;
+
+pub use bench::Case;
+pub use cache::{list, pull, remove};
+pub use checkpoint::convert;
+pub use error::Error;
+pub use generate::{GenerateOptions, Rate, Reply, Timings};
+pub use load::Unloaded;
+pub use model::Model;
+pub use options::{LoadOptions, OnProgress, Progress};
+pub use oxherd_cpu as cpu;
+pub use oxherd_engine::{self as engine, Finish};
+pub use oxherd_gguf as gguf;
+pub use oxherd_hub as hub;
+pub use oxherd_models::{Info, RotaryOverrides, Scaling, TensorRequest};
+pub use oxherd_sampling::Settings as Sampling;
+pub use oxherd_text::{Message, Tokenizer};
+pub use source::{Contents, Source, inspect};
+pub use text::{Prompt, Text};
+
+/// The model that the command line runs when it is given none.
+pub const DEFAULT_MODEL: &str = "HuggingFaceTB/SmolLM2-360M-Instruct:Q8_0";

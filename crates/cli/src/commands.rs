@@ -1,0 +1,61 @@
+//! One function a command.
+
+mod bench;
+mod cache;
+mod inspect;
+mod logits;
+mod run;
+
+use std::io::Write;
+
+use oxherd::{LoadOptions, Model, Source, Text, Unloaded};
+
+use crate::{
+    args::{Command, Convert, Load, Named, Tokenize, Which},
+    error::Error,
+    input, progress, signals, terminal,
+};
+
+pub fn run(command: Command) -> Result<(), Error> {
+    match command {
+        Command::Run(args) => run::run(&args),
+        Command::Bench(args) => bench::run(&args),
+        Command::Logits(args) => logits::run(&args),
+        Command::Tokenize(args) => tokenize(&args),
+        Command::Inspect(args) => inspect::run(&args),
+        Command::Convert(args) => convert(&args),
+        Command::Pull(args) => cache::pull(&args),
+        Command::List(args) => cache::list(&args),
+        Command::Rm(args) => cache::remove(&args),
+    }
+}
+
+fn fetch_options(which: &Which) -> LoadOptions {
+    LoadOptions { progress: Some(progress::reporter()), ..which.options() }
+}
+
+fn load_options(load: &Load) -> Result<LoadOptions, Error> {
+    load.compute.apply(LoadOptions { overrides: load.metadata.overrides(), ..fetch_options(&load.which) })
+}
+
+fn open(load: &Load) -> Result<Unloaded, Error> {
+    Ok(Model::open(load.which.source()?, &load_options(load)?)?)
+}
+
+fn named_source(named: &Named) -> Result<Source, oxherd::Error> {
+    named.name.as_ref().map_or_else(|| named.which.source(), |name| Ok(name.into()))
+}
+
+fn tokenize(args: &Tokenize) -> Result<(), Error> {
+    let text = args.prompt.clone().map_or_else(|| input::exact(args.file.as_deref()), Ok)?;
+    let options = LoadOptions { overrides: args.metadata.overrides(), ..fetch_options(&args.which) };
+    let ids =
+        Text::load(args.which.source()?, &options)?.tokenize(&text, !args.no_bos, !args.no_parse_special)?;
+    terminal::print(|out| writeln!(out, "{ids:?}"))
+}
+
+fn convert(args: &Convert) -> Result<(), Error> {
+    signals::defer();
+    let report = progress::reporter();
+    Ok(oxherd::convert(&args.checkpoint, &args.output, args.outtype, &*report)?)
+}

@@ -1,0 +1,55 @@
+//! Hugging Face checkpoints: used in place, or converted.
+
+use std::{
+    fs,
+    ops::ControlFlow,
+    path::{Path, PathBuf},
+};
+
+use oxherd_gguf::DataType;
+use oxherd_hub::Checkpoint;
+
+use crate::{Contents, Error, LoadOptions, Progress};
+
+/// The extensions of the files that a checkpoint is read from.
+const INPUTS: [&str; 5] = ["json", "safetensors", "model", "jinja", "txt"];
+
+/// The types that a conversion writes, known here so that another is refused before a download.
+const TYPES: [DataType; 4] = [DataType::F32, DataType::F16, DataType::BF16, DataType::Q8_0];
+
+/// Writes the safetensors checkpoint in a folder as a GGUF file, which appears whole or not at all.
+///
+/// `data_type` is F32, F16, BF16 or Q8_0; `None` keeps the checkpoint's precision. Breaking from
+/// `progress` ends the call with [`Error::Cancelled`].
+pub fn convert(
+    checkpoint: &Path,
+    output: &Path,
+    data_type: Option<DataType>,
+    progress: &dyn Fn(Progress) -> ControlFlow<()>,
+) -> Result<(), Error> {
+    let options = oxherd_convert::Options { data_type, name: None };
+    let progress = &mut |done, total| progress(Progress::Converting { done, total });
+    Ok(oxherd_convert::convert(checkpoint, output, &options, progress)?)
+}
+
+pub fn open(folder: &Path) -> Result<Contents, Error> {
+    let (metadata, tensors) = oxherd_convert::open(folder)?;
+    let list = || fs::read_dir(folder)?.map(|entry| entry.map(|entry| entry.path())).collect();
+    let mut files: Vec<PathBuf> =
+        Result::map_err(list(), |cause| Error::Path { path: folder.into(), cause })?;
+    files.retain(|file| file.extension().is_some_and(|kind| INPUTS.iter().any(|input| kind == *input)));
+    files.sort();
+    Ok(Contents { files, metadata, tensors })
+}
+
+/// Downloads and converts a repository's checkpoint, unless its configuration already rules that out.
+pub fn derive(checkpoint: &Checkpoint, options: &LoadOptions) -> Result<PathBuf, Error> {
+    let parse = |quant: &str| {
+        quant.parse().ok().filter(|known| TYPES.contains(known)).ok_or_else(|| Error::Quant(quant.to_owned()))
+    };
+    let data_type = checkpoint.quant().map(parse).transpose()?;
+    oxherd_convert::check_config(&checkpoint.folder())?;
+    checkpoint.derive(&mut |progress| options.report(Progress::Fetching(progress)), |folder, output| {
+        convert(folder, output, data_type, &|progress| options.report(progress))
+    })
+}

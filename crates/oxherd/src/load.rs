@@ -1,0 +1,158 @@
+//! Loading in two stages, so that whatever can fail early does.
+
+use std::{
+    num::NonZeroU32,
+    ops::ControlFlow,
+    panic,
+    path::PathBuf,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    thread,
+};
+
+use oxherd_cpu::Cpu;
+use oxherd_engine::Engine;
+use oxherd_gguf::{Metadata, Tensor};
+use oxherd_graph::Device;
+use oxherd_models::{DECODER, Info, LOGITS, TensorRequest, Tensors};
+
+use crate::{Contents, Error, LoadOptions, Model, Progress, Prompt, Source, Text, source};
+
+/// A model whose metadata and shapes have been checked, and whose weights have not been read.
+pub struct Unloaded {
+    contents: Contents,
+    built: oxherd_models::Model,
+    cpu: Cpu,
+    options: LoadOptions,
+}
+
+impl Model {
+    /// Loads a model, downloading and converting it first if need be.
+    pub fn load(source: impl Into<Source>, options: &LoadOptions) -> Result<Self, Error> {
+        Self::open(source, options)?.load()
+    }
+
+    /// Does all of [`load`](Self::load) but reading the weights and building the tokenizer.
+    pub fn open(source: impl Into<Source>, options: &LoadOptions) -> Result<Unloaded, Error> {
+        // The device comes first, so that a bad option does not wait for a download.
+        let cpu = device(options)?;
+        let contents = source::read(source.into(), options)?;
+        let built =
+            oxherd_models::build(&contents.metadata, Tensors::File(&contents.tensors), &options.rotary)?;
+        Ok(Unloaded { contents, built, cpu, options: options.clone() })
+    }
+
+    /// Loads a model that has no file. `supply` is asked once for each tensor that the model can use,
+    /// and answers `None` for one that it lacks.
+    pub fn from_tensors(
+        mut metadata: Metadata,
+        mut supply: impl FnMut(&TensorRequest) -> Option<Tensor>,
+        options: &LoadOptions,
+    ) -> Result<Self, Error> {
+        source::apply_overrides(&mut metadata, options)?;
+        let mut tensors = Vec::new();
+        let mut keep =
+            |request: &TensorRequest| supply(request).inspect(|tensor| tensors.push(tensor.clone()));
+        let built = oxherd_models::build(&metadata, Tensors::Callback(&mut keep), &options.rotary)?;
+        let contents = Contents { files: Vec::new(), metadata, tensors };
+        Unloaded { contents, built, cpu: device(options)?, options: options.clone() }.load()
+    }
+}
+
+fn device(options: &LoadOptions) -> Result<Cpu, Error> {
+    let lock = options.cpu.lock || options.load_mode.locks();
+    Ok(Cpu::new(oxherd_cpu::Options { lock, ..options.cpu.clone() })?)
+}
+
+impl Unloaded {
+    /// The model's sizes.
+    pub fn info(&self) -> &Info {
+        &self.built.info
+    }
+
+    /// The files that the model is read from.
+    pub fn files(&self) -> &[PathBuf] {
+        &self.contents.files
+    }
+
+    /// The most tokens that a sequence will take.
+    pub fn context(&self) -> u32 {
+        let trained = u32::try_from(self.info().context_length).unwrap_or(u32::MAX);
+        self.options.context.map_or(trained, NonZeroU32::get)
+    }
+
+    /// Checks that a sequence of this length fits the context.
+    pub fn check_length(&self, length: usize) -> Result<(), Error> {
+        Ok(oxherd_engine::check_context(length, self.context())?)
+    }
+
+    /// Checks that these tokens are in the vocabulary and fit the context.
+    pub fn check_tokens(&self, tokens: &[u32]) -> Result<(), Error> {
+        self.check_length(tokens.len())?;
+        Ok(oxherd_engine::check_tokens(tokens, self.info().vocabulary)?)
+    }
+
+    /// Loads the weights, and the tokenizer if the model has one.
+    pub fn load(self) -> Result<Model, Error> {
+        let (engine, text) = self.load_beside(|| match Text::new(&self.contents.metadata) {
+            Err(Error::Text(oxherd_text::Error::NoTokenizer)) => {
+                source::refuse_unused_overrides(&self.contents.metadata).map(|()| None)
+            }
+            text => text.map(Some),
+        })?;
+        Ok(self.into_model(engine, text))
+    }
+
+    /// Loads the weights alone, for work on token ids. The tokenizer may be absent or unsupported.
+    pub fn load_without_text(self) -> Result<Model, Error> {
+        source::refuse_unused_overrides(&self.contents.metadata)?;
+        let engine = self.load_weights(&AtomicBool::new(false))?;
+        Ok(self.into_model(engine, None))
+    }
+
+    /// Loads the weights while another thread builds the tokenizer and has `tokenize` make the first
+    /// prompt. If that fails, or the prompt does not fit, loading stops at once.
+    pub fn load_with_prompt(
+        self,
+        tokenize: impl FnOnce(&Text) -> Result<Prompt, Error> + Send,
+    ) -> Result<(Model, Prompt), Error> {
+        let (engine, (text, prompt)) = self.load_beside(|| {
+            let text = Text::new(&self.contents.metadata)?;
+            let prompt = tokenize(&text)?;
+            self.check_tokens(&prompt.tokens)?;
+            Ok((text, prompt))
+        })?;
+        Ok((self.into_model(engine, Some(text)), prompt))
+    }
+
+    fn load_beside<T: Send>(
+        &self,
+        work: impl FnOnce() -> Result<T, Error> + Send,
+    ) -> Result<(Engine, T), Error> {
+        let failed = AtomicBool::new(false);
+        thread::scope(|scope| {
+            let work = || work().inspect_err(|_| failed.store(true, Relaxed));
+            let worker = thread::Builder::new().spawn_scoped(scope, work).map_err(Error::Thread)?;
+            let engine = self.load_weights(&failed);
+            let result = worker.join().unwrap_or_else(|payload| panic::resume_unwind(payload))?;
+            Ok((engine?, result))
+        })
+    }
+
+    fn load_weights(&self, stop: &AtomicBool) -> Result<Engine, Error> {
+        let report = |progress: Progress| match stop.load(Relaxed) {
+            true => ControlFlow::Break(()),
+            false => self.options.report(progress),
+        };
+        if self.options.check_tensors {
+            source::check_tensors(&self.contents.tensors, &report)?;
+        }
+        let (context, chunk) = (self.context(), self.options.chunk);
+        let options = oxherd_engine::Options { graph: DECODER, output: LOGITS, taps: &[], context, chunk };
+        let progress = &mut |done, total| report(Progress::Loading { done, total });
+        Ok(Engine::new(self.built.network.clone(), &self.cpu, &options, progress)?)
+    }
+
+    fn into_model(self, engine: Engine, text: Option<Text>) -> Model {
+        Model::new(self.built.info, self.cpu.name(), engine, text)
+    }
+}

@@ -1,0 +1,85 @@
+use std::{fmt, ops::ControlFlow};
+
+use oxherd_engine::{Engine, Run, SequenceId, Wanted};
+use oxherd_models::Info;
+
+use crate::{Error, Text};
+
+/// A loaded model.
+///
+/// It keeps the tokens of its last prompt and reply in its cache, so that the next turn of a
+/// conversation computes only what is new. That never changes a result.
+pub struct Model {
+    info: Info,
+    device: String,
+    pub(crate) engine: Engine,
+    pub(crate) text: Option<Text>,
+    /// The sequence that replies are generated in.
+    pub(crate) conversation: SequenceId,
+    /// Tokens of which that sequence holds a prefix.
+    pub(crate) history: Vec<u32>,
+}
+
+impl Model {
+    pub(crate) fn new(info: Info, device: String, mut engine: Engine, text: Option<Text>) -> Self {
+        Self { info, device, conversation: engine.create(), engine, text, history: Vec::new() }
+    }
+
+    /// The model's sizes.
+    pub fn info(&self) -> &Info {
+        &self.info
+    }
+
+    /// A description of what it runs on.
+    pub fn device(&self) -> &str {
+        &self.device
+    }
+
+    /// The most tokens that a sequence takes.
+    pub fn context(&self) -> u32 {
+        self.engine.context()
+    }
+
+    /// The tokenizer and the chat template.
+    pub fn text(&self) -> Result<&Text, Error> {
+        self.text.as_ref().ok_or(Error::NoText)
+    }
+
+    /// The engine, to step or generate several sequences of one's own at once.
+    pub fn engine(&mut self) -> &mut Engine {
+        &mut self.engine
+    }
+
+    /// Computes the logits that follow each token. `receive` gets them in order, a chunk's rows at a
+    /// time, each of [`Info::vocabulary`] values. Breaking ends the call with [`Error::Cancelled`].
+    pub fn logits(
+        &mut self,
+        tokens: &[u32],
+        mut receive: impl FnMut(&[f32]) -> ControlFlow<()>,
+    ) -> Result<(), Error> {
+        self.with_sequences(1, |engine, sequences| {
+            engine.step([Run::tokens(sequences[0], tokens, Wanted::All)], |piece| receive(piece.logits))
+        })
+    }
+
+    /// Lends `work` new sequences, and removes them however it ends.
+    pub(crate) fn with_sequences<T>(
+        &mut self,
+        count: usize,
+        work: impl FnOnce(&mut Engine, &[SequenceId]) -> Result<T, oxherd_engine::Error>,
+    ) -> Result<T, Error> {
+        let sequences: Vec<_> = (0..count).map(|_| self.engine.create()).collect();
+        let result = work(&mut self.engine, &sequences);
+        sequences.into_iter().try_for_each(|sequence| self.engine.remove(sequence))?;
+        Ok(result?)
+    }
+}
+
+impl fmt::Debug for Model {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Model")
+            .field("info", &self.info)
+            .field("device", &self.device)
+            .finish_non_exhaustive()
+    }
+}
