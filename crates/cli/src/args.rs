@@ -57,6 +57,7 @@ pub struct Load {
     pub compute: Compute,
     /// Speculative decoding, which this version does not have (also --spec-type none)
     #[arg(long, alias = "spec-type", value_name = "TYPE", value_parser = ["off", "none"])]
+    #[arg(help_heading = "Speculation")]
     spec: Option<String>,
 }
 

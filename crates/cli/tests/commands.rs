@@ -103,6 +103,13 @@ fn inspect_shows_any_architecture_with_control_characters_escaped() {
 }
 
 #[test]
+fn inspect_takes_any_shard() {
+    let desk = Desk::new();
+    let [first, second, _] = desk.write_shards().map(|name| desk.run(&format!("inspect {name}")).ok());
+    assert!(first == second && first.contains("21 tensors"), "{second}");
+}
+
+#[test]
 fn a_converted_checkpoint_equals_the_folder() {
     let desk = Desk::new();
     desk.write_checkpoint("owner/repo");

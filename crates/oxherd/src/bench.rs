@@ -13,6 +13,7 @@ use oxherd_engine::{Engine, Run, SequenceId, Wanted};
 use crate::{Error, Model};
 
 pub const MAX_SEQUENCES: u32 = 1024;
+pub const MAX_TOKENS: u32 = 1 << 24;
 
 /// What to measure: `pp` (a prompt) or `tg` (generation) and a token count, then optionally `xN`
 /// (N sequences at once) and `@D` (after D tokens of context). `tg32x16@4096` is one.
@@ -46,7 +47,12 @@ impl FromStr for Case {
         let (rest, depth) = rest.split_once('@').unwrap_or((rest, "0"));
         let (tokens, sequences) = rest.split_once('x').unwrap_or((rest, "1"));
         match (kind, tokens.parse(), sequences.parse(), depth.parse()) {
-            ("pp" | "tg", Ok(tokens @ 1..), Ok(sequences @ 1..=MAX_SEQUENCES), Ok(depth)) => {
+            (
+                "pp" | "tg",
+                Ok(tokens @ 1..=MAX_TOKENS),
+                Ok(sequences @ 1..=MAX_SEQUENCES),
+                Ok(depth @ ..=MAX_TOKENS),
+            ) => {
                 let stride = if kind == "pp" { tokens } else { 1 };
                 Ok(Self { name: name.to_owned(), tokens, stride, sequences, depth })
             }
@@ -90,9 +96,9 @@ fn measure(engine: &mut Engine, sequences: &[SequenceId], case: &Case) -> Result
 /// Adds `count` random tokens to each sequence in one step, and returns the time of the step alone.
 fn feed(engine: &mut Engine, sequences: &[SequenceId], count: u32) -> Result<Duration, oxherd_engine::Error> {
     let (count, vocabulary) = (count as usize, engine.vocabulary() as u32);
-    let tokens: Vec<u32> = (0..count * sequences.len()).map(|_| fastrand::u32(..vocabulary)).collect();
+    let tokens: Vec<u32> = (1..count + sequences.len()).map(|_| fastrand::u32(..vocabulary)).collect();
     let runs =
-        sequences.iter().zip(tokens.chunks(count)).map(|(&id, run)| Run::tokens(id, run, Wanted::Last));
+        sequences.iter().zip(tokens.windows(count)).map(|(&id, run)| Run::tokens(id, run, Wanted::Last));
     let start = Instant::now();
     engine.step(runs, |_| ControlFlow::Continue(()))?;
     Ok(start.elapsed())
@@ -107,7 +113,7 @@ mod tests {
         let parts = |name: &str| name.parse().ok().map(|c: Case| [c.tokens, c.stride, c.sequences, c.depth]);
         assert_eq!(parts("pp512"), Some([512, 512, 1, 0]));
         assert_eq!(parts("tg32x16@4096"), Some([32, 1, 16, 4096]));
-        for bad in ["", "pp", "pp0", "tg4x0", "tg4x1025", "tg4@", "tg4@1x2", "xx4", "é", "pp99999999999"] {
+        for bad in ["", "pp", "pp0", "tg4x0", "tg4x1025", "tg4@", "tg4@1x2", "xx4", "é", "pp99999999"] {
             assert_eq!(parts(bad), None, "{bad}");
         }
     }

@@ -38,8 +38,9 @@ pub enum Error {
     NoText,
     /// The name of a benchmark's case is malformed.
     #[error(
-        "expected a case such as pp512, tg128, tg32x16 or tg32@4096, with at least one token and 1 to {} \
+        "expected a case such as pp512, tg128, tg32x16 or tg32@4096, with 1 to {} tokens and 1 to {} \
          sequences",
+        crate::bench::MAX_TOKENS,
         crate::bench::MAX_SEQUENCES
     )]
     Case,

@@ -7,7 +7,7 @@ use std::{
     path::{Component, Path, PathBuf},
 };
 
-use oxherd_gguf::{Gguf, Metadata, Tensor};
+use oxherd_gguf::{Fault, Gguf, Metadata, Tensor};
 
 use crate::{Error, LoadOptions, Progress, cache, checkpoint};
 
@@ -75,9 +75,15 @@ pub struct Contents {
     pub tensors: Vec<Tensor>,
 }
 
-/// Reads a model's metadata and the list of its tensors, whatever its architecture.
+/// Reads a model's metadata and the list of its tensors, whatever its architecture. Any shard of a
+/// split model stands for the whole.
 pub fn inspect(source: impl Into<Source>, options: &LoadOptions) -> Result<Contents, Error> {
-    let contents = read(source.into(), options)?;
+    let contents = match read(source.into(), options) {
+        Err(Error::Gguf(oxherd_gguf::Error::Read { fault: Fault::LaterShard { first, .. }, .. })) => {
+            read(first.into(), options)?
+        }
+        contents => contents?,
+    };
     if options.check_tensors {
         check_tensors(&contents.tensors, &|progress| options.report(progress))?;
     }
