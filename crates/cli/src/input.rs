@@ -8,29 +8,39 @@ use std::{
 
 use crate::error::Error;
 
-/// Some sixteen million tokens: far more than any context holds.
-const MAX_BYTES: u64 = 64 << 20;
+/// Some four million tokens, yet few enough that a prompt that is too long is found out quickly.
+const MAX_PROMPT_BYTES: u64 = 16 << 20;
+const MAX_TEXT_BYTES: u64 = 256 << 20;
 
 /// The exact text of a file, or of standard input where there is no path or it is `-`.
 pub fn exact(path: Option<&Path>) -> Result<String, Error> {
+    read_from(path, MAX_TEXT_BYTES)
+}
+
+/// The same, without what an editor adds: a byte-order mark, the carriage returns of CRLF, and blank
+/// space at the end. A `raw` prompt is continued from its very end, so it loses one newline only.
+pub fn prompt(path: Option<&Path>, raw: bool) -> Result<String, Error> {
+    let text = read_from(path, MAX_PROMPT_BYTES)?.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+    Ok(if raw { text.strip_suffix('\n').unwrap_or(&text) } else { text.trim_end() }.to_owned())
+}
+
+fn read_from(path: Option<&Path>, limit: u64) -> Result<String, Error> {
     let (name, text) = match path.filter(|&path| path != "-") {
-        Some(path) => (path.display().to_string(), File::open(path).and_then(read)),
-        None => ("standard input".to_owned(), read(io::stdin())),
+        Some(path) => (path.display().to_string(), File::open(path).and_then(|file| read(file, limit))),
+        None => ("standard input".to_owned(), read(io::stdin(), limit)),
     };
     text.map_err(|cause| Error::Input { name, cause })
 }
 
-/// The same, without what an editor adds: a byte-order mark, carriage returns and one last newline.
-pub fn prompt(path: Option<&Path>) -> Result<String, Error> {
-    let text = exact(path)?.trim_start_matches('\u{feff}').replace("\r\n", "\n");
-    Ok(text.strip_suffix('\n').unwrap_or(&text).to_owned())
+fn read(source: impl Read, limit: u64) -> io::Result<String> {
+    let mut bytes = Vec::new();
+    if source.take(limit + 1).read_to_end(&mut bytes)? as u64 > limit {
+        return Err(io::Error::other(format!("it is over the limit of {} MiB", limit >> 20)));
+    }
+    decode(bytes)
 }
 
-fn read(source: impl Read) -> io::Result<String> {
-    let mut bytes = Vec::new();
-    if source.take(MAX_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_BYTES {
-        return Err(io::Error::other(format!("it is over the limit of {} MiB", MAX_BYTES >> 20)));
-    }
+fn decode(bytes: Vec<u8>) -> io::Result<String> {
     String::from_utf8(bytes).map_err(|error| {
         let at = error.utf8_error().valid_up_to();
         io::Error::other(format!("it is not UTF-8 text (at byte {at}); save it as UTF-8"))
@@ -56,7 +66,7 @@ pub fn unescape(text: &str) -> Result<String, Error> {
         bytes.push(byte);
         rest = &rest[used..];
     }
-    read(&bytes[..]).map_err(|cause| Error::Input { name: "the prompt's escapes".to_owned(), cause })
+    decode(bytes).map_err(|cause| Error::Input { name: "the prompt's escapes".to_owned(), cause })
 }
 
 #[cfg(test)]

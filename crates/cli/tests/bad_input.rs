@@ -82,6 +82,7 @@ fn missing_and_misnumbered_shards() {
 fn tokens_and_prompts_that_do_not_fit() {
     let desk = Desk::new();
     desk.write("long", "a ".repeat(1100));
+    desk.write("huge", vec![b'a'; (16 << 20) + 1]);
     desk.write("latin-1", b"caf\xe9");
     desk.write("out.npy", "earlier work");
     for (line, cause) in [
@@ -97,6 +98,7 @@ fn tokens_and_prompts_that_do_not_fit() {
         ("bench tg1 tg32@1000", "1032 tokens do not fit in the context of 1024"),
         ("run", "the prompt is empty"),
         ("run -f missing", "cannot read missing"),
+        ("run -f huge", "over the limit of 16 MiB"),
         ("run -f latin-1", "not UTF-8"),
         ("tokenize -f latin-1", "not UTF-8"),
     ] {

@@ -69,7 +69,7 @@ fn a_prompt_gives_one_reply_however_it_arrives() {
         (count, outcome.ok())
     };
     let expected = summary(Outcome::of(desk.command(RUN).args(["-p", "é\nb"])));
-    for text in ["é\nb", "é\nb\n", "\u{feff}é\r\nb\r\n"] {
+    for text in ["é\nb", "é\nb\n", "é\nb \n\n", "\u{feff}é\r\nb\r\n"] {
         desk.write("prompt é.txt", text);
         assert_eq!(
             summary(Outcome::of(desk.command(RUN).arg("-f").arg(desk.path("prompt é.txt")))),
@@ -79,6 +79,13 @@ fn a_prompt_gives_one_reply_however_it_arrives() {
     }
     assert_eq!(summary(desk.run(&format!(r"{RUN} -e -p é\nb"))), expected);
     assert_ne!(summary(desk.run(&format!(r"{RUN} -p é\nb"))), expected);
+}
+
+#[test]
+fn a_raw_prompt_loses_only_its_last_newline() {
+    let desk = Desk::new();
+    let outcome = desk.pipe(&format!("{RUN} --raw"), "\u{feff}a\r\n\r\n");
+    assert!(outcome.err.contains("prompt: 3 tokens"), "{outcome:?}");
 }
 
 #[test]

@@ -19,7 +19,7 @@ pub fn run(args: &Run) -> Result<(), Error> {
             if io::stdin().is_terminal() {
                 terminal::note("Type the prompt, and end it with Ctrl-D.");
             }
-            escaped(args, input::prompt(None)?)?
+            escaped(args, input::prompt(None, args.raw)?)?
         }
     };
     if prompt.is_empty() {
@@ -51,7 +51,7 @@ fn generate_options(args: &Run) -> Result<GenerateOptions, Error> {
 
 /// The text that one of a pair of options gives, directly or in a file.
 fn given(args: &Run, text: Option<&str>, file: Option<&Path>) -> Result<Option<String>, Error> {
-    let text = if file.is_some() { Some(input::prompt(file)?) } else { text.map(str::to_owned) };
+    let text = if file.is_some() { Some(input::prompt(file, args.raw)?) } else { text.map(str::to_owned) };
     text.map(|text| escaped(args, text)).transpose()
 }
 
