@@ -49,8 +49,7 @@ SNIPPETS = [
     "a\n  {% if true %}\n b\n  {% endif %}\nc\n",
     "a\r\n{{ 'b\r\nc' }}\r\n{% if true %}\r\nd{% endif %}\r\n",
     "a \n{%- generation -%}\n b {% set x = 1 %}{%endgeneration%}\n{{ x }}generation",
-    "{% for i in range(5) %}{% if i == 1 %}{% continue %}{% elif i == 3 %}{% break %}{% endif %}{{ i }}"
-    "{% endfor %}",
+    "{% for i in range(5) %}{%if i==1%}{% continue %}{%elif i==3%}{% break %}{%endif%}{{ i }}{% endfor %}",
     "{{ tools is none }} {{ strftime_now('%d %b %Y') | length }} {{ messages[0].content | trim }}",
 ]
 
@@ -126,7 +125,9 @@ def rendering_hash(path: Path, turns: list[tuple[str, str]]) -> str | None:
 
 def main(templates: str) -> None:
     OUT.mkdir(exist_ok=True)
-    write_json("ids.json", {"texts": TEXTS, "sentencepiece": sentencepiece_ids(), "byte_level": byte_level_ids()})
+    write_json(
+        "ids.json", {"texts": TEXTS, "sentencepiece": sentencepiece_ids(), "byte_level": byte_level_ids()}
+    )
     write_json("snippets.json", [(source, render(source, CONVERSATIONS[0])) for source in SNIPPETS])
     paths = sorted(Path(templates).glob("*.jinja"))
     hashes = {path.name: [rendering_hash(path, turns) for turns in CONVERSATIONS] for path in paths}

@@ -135,8 +135,9 @@ impl Config {
     fn mark_special(&self, tokens: &mut [Token]) {
         let keys = ["bos_token", "eos_token", "unk_token", "pad_token", "additional_special_tokens"];
         let named: ahash::AHashSet<&str> = keys.into_iter().flat_map(|key| self.named(key)).collect();
-        for token in tokens.iter_mut().filter(|token| token.kind == Kind::UserDefined) {
-            if named.contains(token.text.as_str()) {
+        for token in tokens.iter_mut().filter(|token| named.contains(token.text.as_str())) {
+            // A single character that doubles as padding must stay a character.
+            if matches!(token.kind, Kind::Normal | Kind::UserDefined) && token.text.chars().count() > 1 {
                 token.kind = Kind::Control;
             }
         }

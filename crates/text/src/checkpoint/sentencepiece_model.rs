@@ -7,7 +7,7 @@ use prost::Message;
 use super::files::{problem, read_bytes};
 use super::{Scheme, Table, Token};
 use crate::Result;
-use crate::vocabulary::{Kind, SPACE_MARK};
+use crate::vocabulary::Kind;
 
 const BPE: i32 = 2;
 
@@ -63,9 +63,8 @@ pub(super) fn fill(path: &Path, table: &mut Table) -> Result<Scheme> {
     for (id, piece) in model.pieces.into_iter().enumerate() {
         let kind = Kind::from_number(piece.kind())
             .ok_or_else(|| problem(path, format!("piece {id} has the unknown type {}", piece.kind())))?;
-        // A user-defined token is matched against raw text, so one with a space mark must be reached by merging.
-        let kind =
-            if kind == Kind::UserDefined && piece.text.contains(SPACE_MARK) { Kind::Normal } else { kind };
+        // In GGUF, a space is put after a user-defined token. SentencePiece puts none after its own.
+        let kind = if kind == Kind::UserDefined { Kind::Normal } else { kind };
         table.set(id, Token { text: piece.text, score: piece.score, kind })?;
     }
     Ok(Scheme::SentencePiece { space_prefix: model.normalizer.add_dummy_prefix() })
