@@ -8,8 +8,8 @@ use std::{collections::HashMap, f64::consts::PI, sync::Arc};
 use half::f16;
 
 use crate::{
-    Activation, Batch, Device, Error, Finish, Graph, GraphId, Input, Linear, Network, Node, Norm, NormKind, Op,
-    PAGE, Pairing, PoolId, Program, Progress, Projection, StateId, StateShape, WeightId,
+    Activation, Batch, Device, Error, Finish, Graph, GraphId, Input, Linear, Network, Node, Norm, NormKind,
+    Op, PAGE, Pairing, PoolId, Program, Progress, Projection, StateId, StateShape, WeightId,
 };
 
 /// The device that every other one is compared with.
@@ -145,7 +145,9 @@ impl Interpreter {
             let square = run.clone().map(|x| (x - mean).powi(2)).sum::<f64>() / norm.width as f64;
             for (i, x) in run.enumerate() {
                 let unit = (x - mean) / (square + f64::from(norm.epsilon)).sqrt();
-                result.push((unit * self.element(norm.weight, i, 1.0) + self.element(norm.bias, i, 0.0)) as f32);
+                result.push(
+                    (unit * self.element(norm.weight, i, 1.0) + self.element(norm.bias, i, 0.0)) as f32,
+                );
             }
         }
         result
@@ -185,7 +187,8 @@ impl Interpreter {
             let shares: Vec<f64> = scores.iter().map(|score| (score - highest).exp()).collect();
             let total: f64 = shares.iter().sum();
             for column in head * heads.value_width..(head + 1) * heads.value_width {
-                let terms = seen.iter().zip(&shares).map(|([_, values], share)| f64::from(values[column]) * share);
+                let terms =
+                    seen.iter().zip(&shares).map(|([_, values], share)| f64::from(values[column]) * share);
                 result.push((terms.sum::<f64>() / total) as f32);
             }
         }

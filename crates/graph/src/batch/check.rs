@@ -64,7 +64,13 @@ impl Batch {
         })
     }
 
-    fn check_pages(&self, row: usize, id: PoolId, entries: Range<usize>, reserved: usize) -> Result<(), Error> {
+    fn check_pages(
+        &self,
+        row: usize,
+        id: PoolId,
+        entries: Range<usize>,
+        reserved: usize,
+    ) -> Result<(), Error> {
         let pages = self.table(row, id).get(entries);
         let usable = pages.is_some_and(|pages| pages.iter().all(|&page| (page as usize) < reserved));
         ensure(usable, "a row needs a page that its table lacks or that is not reserved")

@@ -1,0 +1,238 @@
+//! Attention of a few queries over one segment of one head's keys.
+//!
+//! The softmax is cut into segments at fixed places of the sequence. Each segment gives a partial
+//! result, and partial results are merged in order. A query's arithmetic is the same whichever
+//! queries share its loads, and whichever threads take its segments.
+
+use std::ops::Range;
+
+use oxherd_graph::PAGE;
+
+use super::cache::{BLOCKS, CacheLayout, Halves};
+use crate::simd::{CACHE_LINE, LANES, Simd, vectorized};
+
+/// The number of pages, and of places, in a segment.
+pub const PAGES: usize = 4;
+pub const SEGMENT: usize = PAGES * PAGE;
+/// The most queries that share each load of a key or value.
+pub const QUERIES: usize = 6;
+
+/// 16 floats in memory.
+pub type Lanes = [f32; LANES];
+
+/// One head's part of one page.
+#[derive(Clone, Copy, Default)]
+pub struct Page<'a> {
+    pub keys: &'a [Halves],
+    pub values: &'a [Halves],
+    /// The distance in bytes to the same part of the next segment that this thread will read.
+    pub ahead: isize,
+}
+
+/// The number of vectors in a partial result: the weighted sum of the values, and then one whose
+/// first two lanes are the highest score and the sum of the weights.
+pub fn partial_len(layout: CacheLayout) -> usize {
+    layout.value_vectors() + 1
+}
+
+/// Makes a partial result that of no keys at all.
+#[inline(always)]
+pub fn clear(partial: &mut [Lanes]) {
+    partial.fill([0.0; LANES]);
+    partial[partial.len() - 1][0] = f32::MIN;
+}
+
+/// Merges the partial result of the next segment into `total`.
+#[inline(always)]
+pub fn merge<S: Simd>(s: S, total: &mut [Lanes], next: &[Lanes]) {
+    let last = total.len() - 1;
+    let ([old_highest, old_sum, ..], [highest, sum, ..]) = (total[last], next[last]);
+    let top = old_highest.max(highest);
+    let mut exponents = [0.0; LANES];
+    (exponents[0], exponents[1]) = (old_highest - top, highest - top);
+    let [old_factor, factor, ..] = s.to_array(s.exp2(s.load(&exponents)));
+    for (total, next) in total[..last].iter_mut().zip(next) {
+        *total =
+            s.to_array(s.mul_add(s.load(total), s.splat(old_factor), s.mul(s.load(next), s.splat(factor))));
+    }
+    (total[last][0], total[last][1]) = (top, old_sum * old_factor + sum * factor);
+}
+
+/// Writes the result of a query whose segments are all merged.
+#[inline(always)]
+pub fn finish<S: Simd>(s: S, total: &[Lanes], output: &mut [f32]) {
+    let inverse = s.splat(1.0 / total[total.len() - 1][1]);
+    for (total, output) in total.iter().zip(output.chunks_mut(LANES)) {
+        s.store_some(s.mul(s.load(total), inverse), output);
+    }
+}
+
+/// One segment of one head, and up to [`QUERIES`] queries.
+pub struct Segment<'a> {
+    pub layout: CacheLayout,
+    pub pages: &'a [Page<'a>; PAGES],
+    /// For each column, each query's value times the scale of the scores, in powers of two.
+    pub queries: &'a [[f32; QUERIES]],
+    /// The places of the segment that each query sees.
+    pub seen: &'a [Range<usize>],
+}
+
+impl Segment<'_> {
+    /// Writes a partial result for each query that sees any of the segment.
+    pub fn attend<S: Simd>(
+        &self,
+        s: S,
+        scores: &mut [[Lanes; SEGMENT / LANES]; QUERIES],
+        partials: &mut [Lanes],
+    ) {
+        macro_rules! for_counts {
+            ($($count:literal)*) => {
+                match self.seen.len() {
+                    $($count => vectorized!(s, self.run::<S, $count>(s, scores, partials)),)*
+                    count => unreachable!("{count} queries"),
+                }
+            };
+        }
+        for_counts!(1 2 3 4 5 6);
+    }
+
+    #[inline(always)]
+    fn run<S: Simd, const Q: usize>(
+        &self,
+        s: S,
+        scores: &mut [[Lanes; SEGMENT / LANES]; QUERIES],
+        partials: &mut [Lanes],
+    ) {
+        let seen = self.seen.iter().filter(|seen| !seen.is_empty());
+        let Some(places) = seen.cloned().reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)) else {
+            return;
+        };
+        let blocks = places.start / LANES..places.end.div_ceil(LANES);
+
+        // Both products take as many vectors at a time as the registers allow.
+        let mut block = blocks.start;
+        while block < blocks.end {
+            block += match (blocks.end - block).min(BLOCKS - block % BLOCKS) {
+                4.. if const { 4 * Q <= S::ACCUMULATORS } => self.score::<S, Q, 4>(s, block, scores),
+                2.. if const { 2 * Q <= S::ACCUMULATORS } => self.score::<S, Q, 2>(s, block, scores),
+                _ => self.score::<S, Q, 1>(s, block, scores),
+            };
+        }
+
+        let length = partial_len(self.layout);
+        for query in 0..Q {
+            let seen = self.seen[query].clone();
+            let totals = &mut partials[query * length + length - 1];
+            (totals[0], totals[1]) = weigh(s, &mut scores[query], blocks.clone(), seen);
+        }
+
+        let mut vector = 0;
+        while vector < length - 1 {
+            vector += match length - 1 - vector {
+                4.. if const { 4 * Q <= S::ACCUMULATORS } => {
+                    self.mix::<S, Q, 4>(s, &places, vector, scores, partials)
+                }
+                2.. if const { 2 * Q <= S::ACCUMULATORS } => {
+                    self.mix::<S, Q, 2>(s, &places, vector, scores, partials)
+                }
+                _ => self.mix::<S, Q, 1>(s, &places, vector, scores, partials),
+            };
+        }
+    }
+
+    /// Scores `V` blocks of keys, which lie in one page, and returns `V`.
+    #[inline(always)]
+    fn score<S: Simd, const Q: usize, const V: usize>(
+        &self,
+        s: S,
+        first: usize,
+        scores: &mut [[Lanes; SEGMENT / LANES]; QUERIES],
+    ) -> usize {
+        let (page, width) = (&self.pages[first / BLOCKS], self.queries.len());
+        let keys = &page.keys[first % BLOCKS * width..][..V * width];
+        let blocks: [&[Halves]; V] = std::array::from_fn(|block| &keys[block * width..][..width]);
+        let ahead = keys.as_ptr().wrapping_byte_offset(page.ahead);
+        let mut sums = [[s.zero(); V]; Q];
+        for (column, queries) in self.queries.iter().enumerate() {
+            prefetch::<S, V>(s, ahead.wrapping_add(column * V));
+            for block in 0..V {
+                let keys = s.load_f16(&blocks[block][column]);
+                for query in 0..Q {
+                    sums[query][block] = s.mul_add(keys, s.splat(queries[query]), sums[query][block]);
+                }
+            }
+        }
+        for query in 0..Q {
+            for block in 0..V {
+                scores[query][first + block] = s.to_array(sums[query][block]);
+            }
+        }
+        V
+    }
+
+    /// Sums `V` vectors of the values by their weights, and returns `V`.
+    #[inline(always)]
+    fn mix<S: Simd, const Q: usize, const V: usize>(
+        &self,
+        s: S,
+        places: &Range<usize>,
+        first: usize,
+        weights: &[[Lanes; SEGMENT / LANES]; QUERIES],
+        partials: &mut [Lanes],
+    ) -> usize {
+        let stride = self.layout.value_vectors();
+        let mut sums = [[s.zero(); V]; Q];
+        for index in places.start / PAGE..places.end.div_ceil(PAGE) {
+            let (page, base) = (&self.pages[index], index * PAGE);
+            let places = places.start.max(base)..places.end.min(base + PAGE).min(SEGMENT);
+            let values = &page.values[(places.start - base) * stride..(places.end - base) * stride];
+            for (place, values) in places.zip(values.chunks_exact(stride)) {
+                let values = &values[first..][..V];
+                prefetch::<S, V>(s, values.as_ptr().wrapping_byte_offset(page.ahead));
+                for vector in 0..V {
+                    let values = s.load_f16(&values[vector]);
+                    for query in 0..Q {
+                        let weight = s.splat(weights[query].as_flattened()[place]);
+                        sums[query][vector] = s.mul_add(values, weight, sums[query][vector]);
+                    }
+                }
+            }
+        }
+        for query in 0..Q {
+            for vector in 0..V {
+                partials[query * (stride + 1) + first + vector] = s.to_array(sums[query][vector]);
+            }
+        }
+        V
+    }
+}
+
+#[inline(always)]
+fn prefetch<S: Simd, const V: usize>(s: S, vectors: *const Halves) {
+    for line in 0..size_of::<[Halves; V]>().div_ceil(CACHE_LINE) {
+        s.prefetch(vectors.cast::<u8>().wrapping_add(line * CACHE_LINE));
+    }
+}
+
+/// Turns the scores in `blocks` into weights, which are exactly zero outside `seen`. Returns the
+/// highest score and the sum of the weights.
+#[inline(always)]
+fn weigh<S: Simd>(s: S, scores: &mut [Lanes], blocks: Range<usize>, seen: Range<usize>) -> (f32, f32) {
+    let (start, end) = (blocks.start * LANES, blocks.end * LANES);
+    let seen = if seen.is_empty() { start..start } else { seen };
+    scores.as_flattened_mut()[start..seen.start].fill(f32::NEG_INFINITY);
+    scores.as_flattened_mut()[seen.end..end].fill(f32::NEG_INFINITY);
+
+    let mut highest = s.splat(f32::MIN);
+    for scores in &scores[blocks.clone()] {
+        highest = s.max(s.load(scores), highest);
+    }
+    let highest = s.largest(highest);
+    let mut sum = s.zero();
+    for scores in &mut scores[blocks] {
+        let weights = s.exp2(s.sub(s.load(scores), s.splat(highest)));
+        *scores = s.to_array(weights);
+        sum = s.add(sum, weights);
+    }
+    (highest, s.sum(sum))
+}

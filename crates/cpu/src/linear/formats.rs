@@ -1,0 +1,219 @@
+//! One unpacker for each weight type.
+//!
+//! Every quantized type is `scale * code + offset` over groups of 32 values, or halves of them. An
+//! unpacker gives those for the 16 rows of a panel at once, and the tile loops do the rest.
+
+use super::{
+    inputs::GROUP,
+    panels::{Block, Layout, ROWS},
+};
+use crate::simd::Simd;
+
+/// Evaluates one of three expressions, for a float type, a quantized type or one with no kernel. In
+/// the first two, `$format` names the type's unpacker.
+macro_rules! with_format {
+    ($type:expr, $format:ident => $float:expr, $quantized:expr, $other:expr) => {
+        with_format!(@ $type, $format, $other,
+            F32 $float, F16 $float, BF16 $float,
+            Q4_0 $quantized, Q4_1 $quantized, Q5_0 $quantized, Q5_1 $quantized, Q8_0 $quantized,
+            Q4K $quantized, Q5K $quantized, Q6K $quantized)
+    };
+    (@ $type:expr, $format:ident, $other:expr, $($name:ident $result:expr),*) => {
+        match $type {
+            $(oxherd_quant::DataType::$name => {
+                type $format = $crate::linear::formats::$name;
+                $result
+            })*
+            _ => $other,
+        }
+    };
+}
+pub(super) use with_format;
+
+/// A type that is multiplied in f32. Its block is one group of columns.
+pub trait Float: Layout {
+    fn column<S: Simd>(s: S, block: &Self::Block, column: usize) -> S::F;
+}
+
+/// A type that is multiplied in integers.
+pub trait Quantized: Layout {
+    /// The number of groups in a block: one, or a multiple of four.
+    const GROUPS: usize = 1;
+    /// The number of bits in a code. Codes of 8 bits are signed and have no offset.
+    const BITS: u32;
+    /// 2 where each half of a group has a scale of its own.
+    const PARTS: usize = 1;
+
+    /// The codes of columns `4 * quad..` of a group, a byte each.
+    fn codes<S: Simd>(s: S, block: &Self::Block, group: usize, quad: usize) -> S::I;
+
+    /// The scale and the offset of one part of a group. Both are exact.
+    fn factors<S: Simd>(s: S, block: &Self::Block, group: usize, part: usize) -> [S::F; 2];
+}
+
+/// Declares types whose blocks need no rearranging.
+macro_rules! layouts {
+    ($($name:ident: $block:ty,)*) => {$(
+        pub struct $name;
+        impl Layout for $name {
+            type Block = $block;
+        }
+    )*};
+}
+
+layouts! {
+    F32: Block<0, GROUP>,
+    F16: Block<GROUP, 0>,
+    BF16: Block<GROUP, 0>,
+    Q8_0: Block<1, 8>,
+}
+
+impl Float for F32 {
+    #[inline(always)]
+    fn column<S: Simd>(s: S, block: &Self::Block, column: usize) -> S::F {
+        s.as_floats(s.load_words(&block.words[column]))
+    }
+}
+
+impl Float for F16 {
+    #[inline(always)]
+    fn column<S: Simd>(s: S, block: &Self::Block, column: usize) -> S::F {
+        s.load_f16(&block.halves[column])
+    }
+}
+
+impl Float for BF16 {
+    #[inline(always)]
+    fn column<S: Simd>(s: S, block: &Self::Block, column: usize) -> S::F {
+        s.load_bf16(&block.halves[column])
+    }
+}
+
+/// Takes `count` bits of each byte, from bit `from` on, and puts them at bit `to`.
+#[inline(always)]
+fn field<S: Simd>(s: S, words: &[u32; ROWS], from: usize, count: usize, to: usize) -> S::I {
+    let words = s.load_words(words);
+    let moved = s.shift_left(s.shift_right(words, from.saturating_sub(to)), to.saturating_sub(from));
+    s.and(moved, s.splat_word((((1 << count) - 1) << to) * 0x0101_0101))
+}
+
+/// The block of 32 values that Q4_0, Q4_1, Q5_0 and Q5_1 share: a scale, an offset where there are
+/// two halves, a word of fifth bits where there are five words, and 16 bytes of nibbles.
+pub struct Small<const HALVES: usize, const WORDS: usize>;
+pub type Q4_0 = Small<1, 4>;
+pub type Q4_1 = Small<2, 4>;
+pub type Q5_0 = Small<1, 5>;
+pub type Q5_1 = Small<2, 5>;
+
+impl<const HALVES: usize, const WORDS: usize> Layout for Small<HALVES, WORDS> {
+    type Block = Block<HALVES, WORDS>;
+
+    /// The file has column `i`'s fifth bit at bit `i`. This moves it to bit `i / 4` of byte `i % 4`.
+    fn arrange(block: &mut Self::Block) {
+        if WORDS == 5 {
+            for bits in &mut block.words[0] {
+                let spread = |quad: u32| ((((*bits >> (4 * quad)) & 15) * 0x0020_4081) & 0x0101_0101) << quad;
+                *bits = (0..8).map(spread).sum();
+            }
+        }
+    }
+}
+
+impl<const HALVES: usize, const WORDS: usize> Quantized for Small<HALVES, WORDS> {
+    const BITS: u32 = WORDS as u32;
+
+    #[inline(always)]
+    fn codes<S: Simd>(s: S, block: &Self::Block, _: usize, quad: usize) -> S::I {
+        let low = field(s, &block.words[WORDS - 4 + quad % 4], quad / 4 * 4, 4, 0);
+        if WORDS == 5 { s.or(low, field(s, &block.words[0], quad, 1, 4)) } else { low }
+    }
+
+    #[inline(always)]
+    fn factors<S: Simd>(s: S, block: &Self::Block, _: usize, _: usize) -> [S::F; 2] {
+        let scale = s.load_f16(&block.halves[0]);
+        match block.halves.get(1) {
+            Some(offset) => [scale, s.load_f16(offset)],
+            None => [scale, s.mul(scale, s.splat(-((1 << (Self::BITS - 1)) as f32)))],
+        }
+    }
+}
+
+impl Quantized for Q8_0 {
+    const BITS: u32 = 8;
+
+    #[inline(always)]
+    fn codes<S: Simd>(s: S, block: &Self::Block, _: usize, quad: usize) -> S::I {
+        s.load_words(&block.words[quad])
+    }
+
+    #[inline(always)]
+    fn factors<S: Simd>(s: S, block: &Self::Block, _: usize, _: usize) -> [S::F; 2] {
+        [s.load_f16(&block.halves[0]), s.zero()]
+    }
+}
+
+/// The block of 256 values that Q4_K and Q5_K share: two factors, three words of 6-bit scales and
+/// minimums, eight words of fifth bits where there is room, and 32 words of nibbles.
+pub struct Large<const WORDS: usize>;
+pub type Q4K = Large<35>;
+pub type Q5K = Large<43>;
+
+impl<const WORDS: usize> Layout for Large<WORDS> {
+    type Block = Block<2, WORDS>;
+}
+
+impl<const WORDS: usize> Quantized for Large<WORDS> {
+    const GROUPS: usize = 8;
+    const BITS: u32 = if WORDS == 35 { 4 } else { 5 };
+
+    #[inline(always)]
+    fn codes<S: Simd>(s: S, block: &Self::Block, group: usize, quad: usize) -> S::I {
+        let low = field(s, &block.words[WORDS - 32 + group / 2 * 8 + quad], group % 2 * 4, 4, 0);
+        if Self::BITS == 5 { s.or(low, field(s, &block.words[3 + quad], group, 1, 4)) } else { low }
+    }
+
+    #[inline(always)]
+    fn factors<S: Simd>(s: S, block: &Self::Block, group: usize, _: usize) -> [S::F; 2] {
+        let mut factors = [s.zero(); 2];
+        for which in 0..2 {
+            // The last four groups keep their top two bits in what the first four leave free.
+            let four = match group {
+                ..4 => s.load_words(&block.words[which]),
+                _ => s.or(field(s, &block.words[2], 4 * which, 4, 0), field(s, &block.words[which], 6, 2, 4)),
+            };
+            let small = s.and(s.shift_right(four, group % 4 * 8), s.splat_word(63));
+            let factor = s.mul(s.load_f16(&block.halves[which]), s.splat([1.0, -1.0][which]));
+            factors[which] = s.mul(factor, s.to_floats(small));
+        }
+        factors
+    }
+}
+
+/// 32 words of nibbles, 16 of top bit pairs, four of signed scales, and a factor.
+pub struct Q6K;
+
+impl Layout for Q6K {
+    type Block = Block<1, 52>;
+    const HALVES_LAST: bool = true;
+}
+
+impl Quantized for Q6K {
+    const GROUPS: usize = 8;
+    const BITS: u32 = 6;
+    const PARTS: usize = 2;
+
+    #[inline(always)]
+    fn codes<S: Simd>(s: S, block: &Self::Block, group: usize, quad: usize) -> S::I {
+        let (half, group) = (group / 4, group % 4);
+        let low = field(s, &block.words[half * 16 + group % 2 * 8 + quad], group / 2 * 4, 4, 0);
+        s.or(low, field(s, &block.words[32 + half * 8 + quad], 2 * group, 2, 4))
+    }
+
+    #[inline(always)]
+    fn factors<S: Simd>(s: S, block: &Self::Block, group: usize, part: usize) -> [S::F; 2] {
+        let index = 2 * group + part;
+        let on_top = s.shift_left(s.load_words(&block.words[48 + index / 4]), 24 - index % 4 * 8);
+        let scale = s.mul(s.load_f16(&block.halves[0]), s.to_floats(s.shift_right_signed(on_top, 24)));
+        [scale, s.mul(scale, s.splat(-32.0))]
+    }
+}

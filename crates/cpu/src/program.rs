@@ -1,0 +1,207 @@
+//! A compiled network: walks a graph's nodes and hands each to its kernel.
+
+use std::{ops::Range, sync::Arc};
+
+use oxherd_graph::{
+    Batch, Error, Graph, GraphId, Input, Network, Node, Op, Plan, PoolId, Program, Progress, Rows, StateId,
+    StateShape, ValueId,
+};
+
+use crate::{
+    Cpu, attention, linear,
+    memory::{Buffer, Disjoint},
+    pool::Pool,
+    rowwise,
+    simd::Simd,
+    state::{self, States},
+    step::{Matrix, Step, Target},
+    weights::Weights,
+};
+
+pub struct CpuProgram<S> {
+    simd: S,
+    pool: Arc<Pool>,
+    network: Arc<Network>,
+    weights: Weights,
+    plans: Vec<Plan>,
+    /// Every value of a step, as its graph's plan lays them out.
+    values: Buffer,
+    /// The last step's outputs, in `values`.
+    outputs: Vec<Range<usize>>,
+    /// One for each thread.
+    scratch: Vec<Buffer>,
+    memory: OpMemory,
+}
+
+/// What ops keep between steps.
+struct OpMemory {
+    states: States,
+    linear: linear::Workspace,
+    attention: attention::Workspace,
+}
+
+impl<S: Simd> CpuProgram<S> {
+    pub fn new(simd: S, cpu: &Cpu, network: Arc<Network>, progress: &mut Progress) -> Result<Self, Error> {
+        let weights = Weights::load(cpu, &network, progress)?;
+        let widths = network.weights().iter().map(|weight| weight.columns());
+        let scratch_size = linear::scratch_size(widths.max().unwrap_or(0), weights.panel_size())
+            .max(attention::scratch_size(&network));
+        let scratch = (0..cpu.pool.size()).map(|_| Buffer::sparse(scratch_size)).collect::<Result<_, _>>()?;
+        let memory = OpMemory {
+            states: States::new(&network),
+            linear: linear::Workspace::default(),
+            attention: attention::Workspace::new()?,
+        };
+        let plans = network.graphs().iter().map(Plan::new).collect();
+        let (pool, values, outputs) = (Arc::clone(&cpu.pool), Buffer::default(), Vec::new());
+        Ok(Self { simd, pool, network, weights, plans, values, outputs, scratch, memory })
+    }
+}
+
+impl<S: Simd> Program for CpuProgram<S> {
+    fn reserve(&mut self, pool: PoolId, pages: usize) -> Result<(), Error> {
+        self.memory.states.reserve(pool, pages)
+    }
+
+    fn run(&mut self, id: GraphId, batch: &Batch) -> Result<(), Error> {
+        self.outputs.clear();
+        batch.check(&self.network, id, |pool| self.memory.states.reserved(pool))?;
+        let (graph, plan) = (&self.network.graphs()[id.0], &self.plans[id.0]);
+        let floats = Disjoint::new(self.values.at_least(plan.floats(batch))?);
+
+        let threads = if batch.rows().len() > 1 { self.pool.batch_threads } else { self.pool.threads };
+        let team = self.pool.team(threads, &mut self.scratch);
+        let mut step = Step { simd: self.simd, team, batch, weights: &self.weights, rows: Rows::All };
+        for node in &graph.nodes {
+            step.rows = graph.rows(node);
+            if step.row_count() > 0 {
+                let operands = Operands { graph, node, plan, batch, floats: &floats };
+                run_node(&mut step, &self.network, &operands, &mut self.memory)?;
+            }
+        }
+        self.outputs.extend(graph.outputs.iter().map(|output| plan.range(output.value, batch)));
+        Ok(())
+    }
+
+    fn output(&self, index: usize) -> &[f32] {
+        &self.values.items()[self.outputs[index].clone()]
+    }
+}
+
+/// One node's inputs and outputs.
+struct Operands<'a> {
+    graph: &'a Graph,
+    node: &'a Node,
+    plan: &'a Plan,
+    batch: &'a Batch,
+    floats: &'a Disjoint<'a, f32>,
+}
+
+impl<'a> Operands<'a> {
+    fn place(&self, value: ValueId) -> (Range<usize>, usize) {
+        (self.plan.range(value, self.batch), self.graph.value(value).width)
+    }
+
+    fn input(&self, index: usize) -> Matrix<'a> {
+        let (range, width) = self.place(self.node.inputs[index]);
+        // SAFETY: only this node's outputs are written now, and the plan keeps them off its inputs.
+        Matrix { floats: unsafe { self.floats.read(range) }, width }
+    }
+
+    fn output(&self, index: usize) -> Target<'a> {
+        let (range, width) = self.place(self.node.outputs[index]);
+        Target::new(self.floats.narrow(range), width)
+    }
+}
+
+fn run_node<S: Simd>(
+    step: &mut Step<S>,
+    network: &Network,
+    operands: &Operands,
+    memory: &mut OpMemory,
+) -> Result<(), Error> {
+    let (s, batch, weights, rows) = (step.simd, step.batch, step.weights, step.rows);
+    let input = |index| operands.input(index);
+    let cache = |state: StateId| match network.states()[state.0].shape {
+        StateShape::Cache(heads) => attention::CacheLayout(heads),
+        StateShape::Slot(_) => unreachable!("the builder checks the shape"),
+    };
+    macro_rules! fill_rows {
+        (|$row:ident, $output:ident| $kernel:expr) => {
+            step.fill_rows(
+                &operands.output(0),
+                #[inline(always)]
+                |$row, $output| $kernel,
+            )
+        };
+    }
+
+    match operands.node.op {
+        Op::Linear(ref op) => {
+            let residual = (operands.node.inputs.len() > 1).then(|| input(1));
+            linear::run(step, &mut memory.linear, op, input(0), residual, &|index| operands.output(index))?;
+        }
+        Op::Store(state) => {
+            attention::store(step, cache(state), &memory.states.get(state), input(0), input(1))
+        }
+        Op::Attention { state, scale } => {
+            let pages = memory.states.get(state);
+            let (pool, layout, queries) = (network.pools()[pages.pool.0], cache(state), input(0));
+            let op = attention::Attention { layout, pages, pool, scale, queries, output: operands.output(0) };
+            op.run(step, &mut memory.attention);
+        }
+        Op::Convolve { state, taps } => {
+            state::convolve(step, &memory.states.get(state), taps, input(0), &operands.output(0));
+        }
+        Op::Embed { table, scale } => fill_rows!(|row, output| {
+            match batch.rows()[batch.row_index(rows, row)].input {
+                Input::Vector(index) => output.copy_from_slice(batch.vector(index)),
+                Input::Token(token) => {
+                    let table = table.expect("the batch's check refuses a token with no table");
+                    weights.look_up(table, token as usize, output);
+                    output.iter_mut().for_each(|x| *x *= scale);
+                }
+            }
+        }),
+        Op::Norm(ref norm) => {
+            fill_rows!(|row, output| rowwise::normalize(s, norm, weights, input(0).row(row), output))
+        }
+        Op::Angles(ref angles) => {
+            fill_rows!(
+                |row, output| angles.evaluate(batch.rows()[batch.row_index(rows, row)].position, output)
+            );
+        }
+        Op::Rotate { head_width, pairing } => {
+            fill_rows!(|row, output| rowwise::rotate(
+                input(0).row(row),
+                input(1).row(row),
+                head_width,
+                pairing,
+                output
+            ));
+        }
+        Op::Gated(activation) => {
+            fill_rows!(|row, output| rowwise::gated(
+                s,
+                activation,
+                input(0).row(row),
+                input(1).row(row),
+                output
+            ));
+        }
+        Op::Add => fill_rows!(|row, output| {
+            let terms = input(0).row(row).iter().zip(input(1).row(row));
+            output.iter_mut().zip(terms).for_each(|(output, (a, b))| *output = a + b);
+        }),
+        Op::Scale(factor) => fill_rows!(|row, output| {
+            output.iter_mut().zip(input(0).row(row)).for_each(|(output, x)| *output = x * factor);
+        }),
+        Op::Columns(ref columns) => {
+            fill_rows!(|row, output| output.copy_from_slice(&input(0).row(row)[columns.clone()]))
+        }
+        Op::Select => {
+            fill_rows!(|row, output| output.copy_from_slice(input(0).row(batch.row_index(rows, row))))
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,173 @@
+//! The few primitives that an instruction set supplies. Every kernel is written once, over these.
+//!
+//! A vector has 16 lanes on every instruction set, and lanes are summed in one order, so sets that
+//! have a fused multiply-add give the same bits as each other.
+
+#[cfg(target_arch = "x86_64")]
+mod avx2;
+#[cfg(target_arch = "x86_64")]
+mod avx512;
+mod portable;
+
+pub use portable::Portable;
+#[cfg(target_arch = "x86_64")]
+pub use {avx2::Avx2, avx512::Avx512};
+
+pub const LANES: usize = 16;
+pub const CACHE_LINE: usize = 64;
+
+/// A token that proves that an instruction set is there.
+///
+/// Methods reach their instructions only when inlined into [`vectorize`](Self::vectorize), so all
+/// code in between, closures included, must be `#[inline(always)]`.
+pub trait Simd: Copy + Send + Sync + 'static {
+    /// 16 floats.
+    type F: Copy;
+    /// 16 words, which are also 64 bytes.
+    type I: Copy;
+    /// Weight codes in the form that [`dot`](Self::dot) wants.
+    type Codes: Copy;
+
+    /// How many vectors a kernel can accumulate in without spilling registers.
+    const ACCUMULATORS: usize;
+
+    /// Runs `kernel` with the instruction set enabled.
+    fn vectorize<R>(self, kernel: impl FnOnce() -> R) -> R;
+
+    fn splat(self, x: f32) -> Self::F;
+    fn load(self, x: &[f32; LANES]) -> Self::F;
+    fn load_f16(self, x: &[u16; LANES]) -> Self::F;
+    fn load_bf16(self, x: &[u16; LANES]) -> Self::F;
+    fn to_array(self, x: Self::F) -> [f32; LANES];
+    fn to_f16(self, x: Self::F) -> [u16; LANES];
+    /// `x` holds whole numbers that fit.
+    fn to_bytes(self, x: Self::F) -> [i8; LANES];
+
+    fn add(self, a: Self::F, b: Self::F) -> Self::F;
+    fn sub(self, a: Self::F, b: Self::F) -> Self::F;
+    fn mul(self, a: Self::F, b: Self::F) -> Self::F;
+    fn div(self, a: Self::F, b: Self::F) -> Self::F;
+    /// `a * b + c`.
+    fn mul_add(self, a: Self::F, b: Self::F, c: Self::F) -> Self::F;
+    /// Gives `b` where either is NaN, and so does [`min`](Self::min).
+    fn max(self, a: Self::F, b: Self::F) -> Self::F;
+    fn min(self, a: Self::F, b: Self::F) -> Self::F;
+    /// `value`, but zero where `x < limit`.
+    fn zero_below(self, x: Self::F, limit: Self::F, value: Self::F) -> Self::F;
+    /// Adds lane `i + 8` to lane `i`, then `i + 4`, `i + 2` and `i + 1`.
+    fn sum(self, x: Self::F) -> f32;
+    fn largest(self, x: Self::F) -> f32;
+
+    fn splat_word(self, x: u32) -> Self::I;
+    fn load_words(self, x: &[u32; LANES]) -> Self::I;
+    fn as_words(self, x: Self::F) -> Self::I;
+    fn as_floats(self, x: Self::I) -> Self::F;
+    /// Converts signed words.
+    fn to_floats(self, x: Self::I) -> Self::F;
+    fn and(self, a: Self::I, b: Self::I) -> Self::I;
+    fn or(self, a: Self::I, b: Self::I) -> Self::I;
+    fn add_words(self, a: Self::I, b: Self::I) -> Self::I;
+    fn shift_left(self, x: Self::I, bits: usize) -> Self::I;
+    fn shift_right(self, x: Self::I, bits: usize) -> Self::I;
+    fn shift_right_signed(self, x: Self::I, bits: usize) -> Self::I;
+
+    /// Prepares four codes a lane. They are unsigned, except that codes of 8 `bits` are signed.
+    fn codes(self, bits: u32, codes: Self::I) -> Self::Codes;
+    /// How many [`dot`](Self::dot) steps a partial sum can take before it could overflow.
+    fn dot_steps(bits: u32) -> usize;
+    /// Starts a partial sum. `bias` is -128 times the sum of all the inputs that it will see, for
+    /// instruction sets that must shift signed codes to make them unsigned.
+    fn dot_start(self, bits: u32, bias: i32) -> Self::I;
+    /// Adds to each lane its four codes times four inputs, none of which is -128.
+    fn dot(self, bits: u32, partial: Self::I, codes: Self::Codes, inputs: [i8; 4]) -> Self::I;
+    /// The exact total of a partial sum, as signed words.
+    fn dot_finish(self, bits: u32, partial: Self::I) -> Self::I;
+
+    /// Hints that this address, which need not be valid, will be read soon.
+    fn prefetch(self, address: *const u8);
+
+    #[inline(always)]
+    fn zero(self) -> Self::F {
+        self.splat(0.0)
+    }
+
+    /// Loads up to 16 floats, and zeros after them.
+    #[inline(always)]
+    fn load_some(self, x: &[f32]) -> Self::F {
+        if let Some(x) = x.first_chunk() {
+            return self.load(x);
+        }
+        let mut lanes = [0.0; LANES];
+        lanes[..x.len()].copy_from_slice(x);
+        self.load(&lanes)
+    }
+
+    /// Stores as many lanes as fit.
+    #[inline(always)]
+    fn store_some(self, x: Self::F, target: &mut [f32]) {
+        match target.first_chunk_mut() {
+            Some(target) => *target = self.to_array(x),
+            None => target.copy_from_slice(&self.to_array(x)[..target.len()]),
+        }
+    }
+
+    /// `2^x` to within a few units in the last place, for `x` from -64 to 64.
+    ///
+    /// Above that it stays at 2^64. Below it is exactly zero, so masked scores vanish and no
+    /// subnormal number, which some processors handle slowly, comes out. NaN stays NaN.
+    #[inline(always)]
+    fn exp2(self, x: Self::F) -> Self::F {
+        const LIMIT: f32 = 64.0;
+        // The Taylor series of 2^x, highest power first.
+        const SERIES: [f32; 7] = [
+            1.540_353e-4,
+            1.333_355_8e-3,
+            9.618_129e-3,
+            5.550_411e-2,
+            0.240_226_5,
+            std::f32::consts::LN_2,
+            1.0,
+        ];
+        let floor = self.splat(-LIMIT);
+        let clamped = self.min(self.splat(LIMIT), self.max(floor, x));
+        // The sum's low bits are the nearest whole number plus f32's exponent bias.
+        let rounder = self.splat(ROUNDER + 127.0);
+        let shifted = self.add(clamped, rounder);
+        let fraction = self.sub(clamped, self.sub(shifted, rounder));
+        let mut power = self.splat(SERIES[0]);
+        for &coefficient in &SERIES[1..] {
+            power = self.mul_add(power, fraction, self.splat(coefficient));
+        }
+        let whole_power = self.as_floats(self.shift_left(self.as_words(shifted), 23));
+        self.zero_below(x, floor, self.mul(power, whole_power))
+    }
+}
+
+/// Adding this to a float of magnitude below 2^22 rounds it to a whole number, ties to even.
+pub const ROUNDER: f32 = 12_582_912.0;
+
+/// Runs a block with the instruction set enabled. See [`Simd::vectorize`].
+macro_rules! vectorized {
+    ($simd:expr, $kernel:expr) => {
+        $simd.vectorize(
+            #[inline(always)]
+            || $kernel,
+        )
+    };
+}
+pub(crate) use vectorized;
+
+/// Defines trait methods whose bodies are intrinsics.
+#[cfg(target_arch = "x86_64")]
+macro_rules! intrinsics {
+    ($(fn $name:ident($self:ident $(, $argument:ident: $type:ty)*) $(-> $result:ty)? $body:block)*) => {$(
+        #[inline(always)]
+        fn $name($self $(, $argument: $type)*) $(-> $result)? {
+            // SAFETY: `self` exists only where its instructions were detected, and no intrinsic here
+            // reads or writes through a pointer.
+            unsafe { $body }
+        }
+    )*};
+}
+#[cfg(target_arch = "x86_64")]
+use intrinsics;

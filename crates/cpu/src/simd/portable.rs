@@ -1,0 +1,146 @@
+//! Plain Rust, for any processor. The compiler vectorizes what it can.
+
+use std::array::from_fn;
+
+use bytemuck::cast;
+use half::f16;
+
+use super::{LANES, Simd};
+
+#[derive(Clone, Copy)]
+pub struct Portable;
+
+/// Without the instruction, a fused multiply-add is a slow library call.
+const FUSED: bool = cfg!(any(target_arch = "aarch64", target_feature = "fma"));
+
+/// Defines trait methods lane by lane.
+macro_rules! lanes {
+    ($(fn $name:ident($($argument:ident: $type:ty),*) -> $result:ty = |$lane:pat_param| $body:expr;)*) => {$(
+        #[inline]
+        fn $name(self, $($argument: $type),*) -> $result {
+            from_fn(|$lane| $body)
+        }
+    )*};
+}
+
+fn max(a: f32, b: f32) -> f32 {
+    if a > b { a } else { b }
+}
+
+fn fold(mut x: [f32; LANES], operation: impl Fn(f32, f32) -> f32) -> f32 {
+    for half in [8, 4, 2, 1] {
+        for i in 0..half {
+            x[i] = operation(x[i], x[i + half]);
+        }
+    }
+    x[0]
+}
+
+impl Simd for Portable {
+    type F = [f32; LANES];
+    type I = [u32; LANES];
+    /// Each of the four codes, for every lane.
+    type Codes = [[i16; LANES]; 4];
+
+    const ACCUMULATORS: usize = 2;
+
+    #[inline(never)]
+    fn vectorize<R>(self, kernel: impl FnOnce() -> R) -> R {
+        kernel()
+    }
+
+    lanes! {
+        fn splat(x: f32) -> Self::F = |_| x;
+        fn load(x: &[f32; LANES]) -> Self::F = |i| x[i];
+        fn load_bf16(x: &[u16; LANES]) -> Self::F = |i| f32::from_bits(u32::from(x[i]) << 16);
+        fn load_f16(x: &[u16; LANES]) -> Self::F = |i| widen(x[i]);
+        fn to_array(x: Self::F) -> [f32; LANES] = |i| x[i];
+        fn to_f16(x: Self::F) -> [u16; LANES] = |i| f16::from_f32(x[i]).to_bits();
+        fn to_bytes(x: Self::F) -> [i8; LANES] = |i| x[i] as i8;
+
+        fn add(a: Self::F, b: Self::F) -> Self::F = |i| a[i] + b[i];
+        fn sub(a: Self::F, b: Self::F) -> Self::F = |i| a[i] - b[i];
+        fn mul(a: Self::F, b: Self::F) -> Self::F = |i| a[i] * b[i];
+        fn div(a: Self::F, b: Self::F) -> Self::F = |i| a[i] / b[i];
+        fn mul_add(a: Self::F, b: Self::F, c: Self::F) -> Self::F =
+            |i| if FUSED { a[i].mul_add(b[i], c[i]) } else { a[i] * b[i] + c[i] };
+        fn max(a: Self::F, b: Self::F) -> Self::F = |i| max(a[i], b[i]);
+        fn min(a: Self::F, b: Self::F) -> Self::F = |i| if a[i] < b[i] { a[i] } else { b[i] };
+        fn zero_below(x: Self::F, limit: Self::F, value: Self::F) -> Self::F =
+            |i| if x[i] < limit[i] { 0.0 } else { value[i] };
+
+        fn splat_word(x: u32) -> Self::I = |_| x;
+        fn load_words(x: &[u32; LANES]) -> Self::I = |i| x[i];
+        fn as_words(x: Self::F) -> Self::I = |i| x[i].to_bits();
+        fn as_floats(x: Self::I) -> Self::F = |i| f32::from_bits(x[i]);
+        fn to_floats(x: Self::I) -> Self::F = |i| x[i].cast_signed() as f32;
+        fn and(a: Self::I, b: Self::I) -> Self::I = |i| a[i] & b[i];
+        fn or(a: Self::I, b: Self::I) -> Self::I = |i| a[i] | b[i];
+        fn add_words(a: Self::I, b: Self::I) -> Self::I = |i| a[i].wrapping_add(b[i]);
+        fn shift_left(x: Self::I, bits: usize) -> Self::I = |i| x[i] << bits;
+        fn shift_right(x: Self::I, bits: usize) -> Self::I = |i| x[i] >> bits;
+        fn shift_right_signed(x: Self::I, bits: usize) -> Self::I =
+            |i| (x[i].cast_signed() >> bits).cast_unsigned();
+
+        // Codes of fewer than 8 bits read the same as signed bytes.
+        fn codes(_bits: u32, codes: Self::I) -> Self::Codes =
+            |byte| codes.map(|word| i16::from((word >> (8 * byte)) as i8));
+        fn dot_start(_bits: u32, _bias: i32) -> Self::I = |_| 0;
+        fn dot_finish(_bits: u32, partial: Self::I) -> Self::I = |i| partial[i];
+    }
+
+    #[inline]
+    fn sum(self, x: Self::F) -> f32 {
+        fold(x, |a, b| a + b)
+    }
+
+    #[inline]
+    fn largest(self, x: Self::F) -> f32 {
+        fold(x, max)
+    }
+
+    #[inline]
+    fn dot_steps(_: u32) -> usize {
+        usize::MAX
+    }
+
+    #[inline]
+    fn dot(self, _: u32, partial: Self::I, codes: Self::Codes, inputs: [i8; 4]) -> Self::I {
+        // Two products fit in 16 bits, where every processor multiplies many lanes at once.
+        let pair = |first: usize| -> [i16; LANES] {
+            let [a, b] = [inputs[first], inputs[first + 1]].map(i16::from);
+            from_fn(|i| codes[first][i] * a + codes[first + 1][i] * b)
+        };
+        let (low, high) = (pair(0), pair(2));
+        self.add_words(partial, cast(from_fn::<i32, LANES, _>(|i| i32::from(low[i]) + i32::from(high[i]))))
+    }
+
+    #[inline]
+    fn prefetch(self, _: *const u8) {}
+}
+
+/// F16 to f32 with no branch, so that it vectorizes.
+#[inline]
+fn widen(half: u16) -> f32 {
+    let (sign, magnitude) = (u32::from(half & 0x8000) << 16, u32::from(half & 0x7fff));
+    let normal = (magnitude << 13) + ((127 - 15) << 23);
+    let subnormal = (magnitude as i32 as f32 / (1 << 24) as f32).to_bits();
+    let finite = if magnitude < 0x0400 { subnormal } else { normal };
+    f32::from_bits(sign | finite | if magnitude >= 0x7c00 { 0x7f80_0000 } else { 0 })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn widens_every_half_exactly() {
+        for bits in 0..=u16::MAX {
+            let (ours, expected) = (widen(bits), f16::from_bits(bits).to_f32());
+            assert!(
+                ours.to_bits() == expected.to_bits() || (ours.is_nan() && expected.is_nan()),
+                "{bits:#x}"
+            );
+        }
+    }
+}
