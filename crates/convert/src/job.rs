@@ -86,6 +86,10 @@ impl Piece<'_> {
                     .map_err(|error| failed(&error))?;
             }
         }
+        // `encode` guards the range of the other types. The very largest F32 values round up out of this one.
+        if info.data_type == DataType::BF16 {
+            check(DataType::BF16, &made).map_err(|_| failed(&"a value is too large for BF16: use F32"))?;
+        }
         Ok(made)
     }
 }

@@ -14,7 +14,7 @@ mod shards;
 
 use std::{ops::ControlFlow, path::Path};
 
-use oxherd_gguf::{Metadata, Tensor, TensorData, TensorInfo, Writer};
+use oxherd_gguf::{LoadMode, Metadata, Tensor, TensorData, TensorInfo, Writer};
 use oxherd_quant::DataType;
 
 pub use error::Error;
@@ -38,7 +38,7 @@ pub fn convert(
     options: &Options,
     progress: &mut dyn FnMut(u64, u64) -> ControlFlow<()>,
 ) -> Result<(), Error> {
-    let Plan { metadata, jobs, shards } = Plan::new(checkpoint, options)?;
+    let Plan { metadata, jobs, shards } = Plan::new(checkpoint, options, LoadMode::None)?;
     files::refuse_overwriting(checkpoint, shards, output)?;
     let mut writer = Writer::create(output, &metadata, jobs.iter().map(|job| job.info.clone()).collect())?;
     let (mut done, total) = (0, jobs.iter().map(|job| job.size() as u64).sum());
@@ -60,7 +60,12 @@ pub fn check_config(checkpoint: &Path) -> Result<(), Error> {
 ///
 /// Tensors that need no change stay in the checkpoint's files, unread.
 pub fn open(checkpoint: &Path) -> Result<(Metadata, Vec<Tensor>), Error> {
-    let Plan { metadata, jobs, .. } = Plan::new(checkpoint, &Options::default())?;
+    open_with(checkpoint, LoadMode::Auto)
+}
+
+/// Like [`open`], reading the checkpoint's files in the given way.
+pub fn open_with(checkpoint: &Path, mode: LoadMode) -> Result<(Metadata, Vec<Tensor>), Error> {
+    let Plan { metadata, jobs, .. } = Plan::new(checkpoint, &Options::default(), mode)?;
     let changed: Vec<_> = jobs.iter().filter(|job| job.unchanged().is_none()).collect();
     let mut made = Vec::new();
     parallel::in_order(

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use oxherd_gguf::{Metadata, Tensor, TensorData, TensorInfo};
+use oxherd_gguf::{LoadMode, Metadata, Tensor, TensorData, TensorInfo};
 use oxherd_models::checkpoint::{Entry, Recipe, RowOrder, Source};
 use oxherd_quant::DataType;
 use safetensors::Dtype;
@@ -34,14 +34,14 @@ pub fn recipe(checkpoint: &Path) -> Result<Recipe, Error> {
 }
 
 impl Plan {
-    pub fn new(checkpoint: &Path, options: &Options) -> Result<Self, Error> {
+    pub fn new(checkpoint: &Path, options: &Options, mode: LoadMode) -> Result<Self, Error> {
         if let Some(asked) =
             options.data_type.filter(|&asked| FILE_TYPES.iter().all(|known| known.0 != asked))
         {
             return Err(Error::DataType(asked));
         }
         let recipe = recipe(checkpoint)?;
-        let mut shards = Shards::open(checkpoint)?;
+        let mut shards = Shards::open(checkpoint, mode)?;
         let mut jobs = Vec::new();
         for entry in &recipe.tensors {
             let Some((source, order)) = take(entry, &mut shards)? else { continue };

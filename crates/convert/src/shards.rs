@@ -2,11 +2,10 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    fs,
     path::{Component, Path, PathBuf},
 };
 
-use oxherd_gguf::TensorData;
+use oxherd_gguf::{LoadMode, TensorData};
 use safetensors::{Dtype, tensor::Metadata};
 
 use crate::{
@@ -27,16 +26,16 @@ pub struct Stored {
     pub data: TensorData,
 }
 
-#[derive(Default)]
 pub struct Shards {
     pub paths: Vec<PathBuf>,
     pub tensors: BTreeMap<String, Stored>,
+    mode: LoadMode,
 }
 
 impl Shards {
     /// Reads the headers of the single file or else, as transformers does, of the index's files.
-    pub fn open(folder: &Path) -> Result<Self, Error> {
-        let mut shards = Self::default();
+    pub fn open(folder: &Path, mode: LoadMode) -> Result<Self, Error> {
+        let mut shards = Self { paths: Vec::new(), tensors: BTreeMap::new(), mode };
         if folder.join(SINGLE).exists() {
             shards.add(folder.join(SINGLE))?;
         } else if folder.join(INDEX).exists() {
@@ -71,12 +70,11 @@ impl Shards {
     }
 
     fn add(&mut self, path: PathBuf) -> Result<(), Error> {
-        let file = fs::read(&path).map_err(|error| Error::read(&path, error))?;
-        let (start, header) = read_header(&TensorData::from_bytes(file.clone()))
-            .map_err(|reason| Error::read(&path, reason))?;
+        let file = TensorData::open(&path, self.mode)?;
+        let (start, header) = read_header(&file).map_err(|reason| Error::read(&path, reason))?;
         for (name, info) in header.tensors() {
-            let (first, end) = info.data_offsets;
-            let data = TensorData::from_bytes(file[start + first..start + end].to_vec());
+            let data = file.slice(start + info.data_offsets.0..start + info.data_offsets.1);
+            let data = data.ok_or_else(|| Error::read(&path, format!("tensor {name:?} lies outside it")))?;
             let stored = Stored { dtype: info.dtype, shape: info.shape.clone(), data };
             if self.tensors.insert(name.clone(), stored).is_some() {
                 return Err(Error::read(&path, format!("another shard also holds tensor {name:?}")));

@@ -1,8 +1,11 @@
+use std::fs::{self, File};
+use std::ops::Range;
+use std::path::Path;
 use std::sync::Arc;
 use std::{fmt, io};
 
 use crate::shard_file::ShardFile;
-use crate::{DataType, Error, Fault, os};
+use crate::{DataType, Error, Fault, LoadMode, os};
 
 /// A named tensor and a handle on its bytes.
 #[derive(Clone, Debug)]
@@ -55,6 +58,29 @@ impl TensorData {
     /// Data that is already in memory.
     pub fn from_bytes(bytes: Vec<u8>) -> Self {
         Self(Source::Memory(Arc::new(bytes)))
+    }
+
+    /// A whole file of any format, from which [`slice`](Self::slice) takes tensors. Nothing is read.
+    pub fn open(path: &Path, mode: LoadMode) -> Result<Self, Error> {
+        let open = || {
+            // Asked before opening, which would wait for ever on a pipe with no writer.
+            if !fs::metadata(path)?.is_file() {
+                return Err(Fault::Io(io::Error::other("it is not a regular file")));
+            }
+            let file = File::open(path)?;
+            let len = usize::try_from(file.metadata()?.len()).map_err(|_| Fault::Overflow)?;
+            Ok(Self::in_file(Arc::new(ShardFile::new(path, file, mode)?), 0, len))
+        };
+        open().map_err(|fault| fault.reading(path))
+    }
+
+    /// Some of the bytes, if the range lies within them. Those of a file are not copied.
+    pub fn slice(&self, range: Range<usize>) -> Option<Self> {
+        match &self.0 {
+            Source::Memory(bytes) => bytes.get(range).map(|bytes| Self::from_bytes(bytes.to_vec())),
+            Source::File { file, start, len } => (range.start <= range.end && range.end <= *len)
+                .then(|| Self::in_file(file.clone(), start + range.start as u64, range.len())),
+        }
     }
 
     pub(crate) fn in_file(file: Arc<ShardFile>, start: u64, len: usize) -> Self {
