@@ -22,6 +22,8 @@ mod keys;
 mod loader;
 pub mod random;
 mod tensors;
+#[cfg(test)]
+mod tests;
 
 use oxherd_gguf::Metadata;
 use oxherd_graph::Network;

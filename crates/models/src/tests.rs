@@ -1,0 +1,4 @@
+mod building;
+mod llama_cpp;
+mod oracle;
+mod recipes;
