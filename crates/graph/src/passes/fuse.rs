@@ -61,7 +61,7 @@ impl Fusion {
         let &[a, b] = &node.inputs[..] else { return None };
         let product = |value| {
             let writer = self.private_writer(value)?;
-            Some((writer.inputs[0], plain(writer)?.projections[0]))
+            plain(writer).map(|linear| (writer.inputs[0], linear.projections[0]))
         };
         let (finish, folded, inputs, projections) = match (&node.op, product(a), product(b)) {
             (&Op::Gated(activation), Some((x, gate)), Some((other, up))) if x == other => {
