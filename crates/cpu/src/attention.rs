@@ -8,10 +8,10 @@ use std::{array, f32::consts::LOG2_E, ops::Range};
 pub use cache::{CacheLayout, store};
 use oxherd_graph::{Batch, Error, Network, PAGE, Pool, Rows, StateShape};
 
-use self::segment::{Lanes, PAGES, Page, QUERIES, SEGMENT, Segment, partial_len};
+use self::segment::{PAGES, Page, QUERIES, SEGMENT, Segment, partial_len};
 use crate::{
     memory::{Buffer, Disjoint},
-    simd::{LANES, Simd, vectorized},
+    simd::{LANES, Lanes, Simd, vectorized},
     state::StatePages,
     step::{Matrix, Step, Target, piece},
 };

@@ -17,7 +17,7 @@ use self::{
 use crate::{
     memory::{Buffer, Disjoint},
     rowwise,
-    simd::{Simd, vectorized},
+    simd::{Lanes, Simd, vectorized},
     step::{Matrix, Step, Target, piece},
 };
 
@@ -33,9 +33,12 @@ pub struct Workspace {
     floats: Buffer,
 }
 
-/// The bytes of scratch that a thread needs, for a normalized row or a repacked panel.
+/// For each of the two products of a gate, a panel's sums for each row of a tile.
+type Sums = [[Lanes; TILE]; 2];
+
+/// The bytes of scratch that a thread needs: for a normalized row, or for sums and a repacked panel.
 pub fn scratch_size(columns: usize, panel_size: usize) -> usize {
-    panel_size.max(columns * size_of::<f32>())
+    (size_of::<Sums>() + panel_size).max(columns * size_of::<f32>())
 }
 
 /// Runs [`Op::Linear`](oxherd_graph::Op::Linear).
@@ -122,11 +125,12 @@ struct Chunk<'a> {
 impl<S: Simd> Product<'_, S> {
     fn run(&self, chunk: &Chunk, panels: Range<usize>, rows: Range<usize>, scratch: &mut Buffer) {
         let s = self.s;
+        let (sums, scratch) = scratch.items_mut().split_at_mut(size_of::<Sums>());
+        let sums: &mut [[S::F; TILE]; 2] = bytemuck::from_bytes_mut(sums);
         vectorized!(s, {
-            let mut sums = [[s.zero(); TILE]; 2];
             for panel in panels {
                 let columns = piece(panel, ROWS, chunk.output.width);
-                for (projection, sums) in chunk.projections.iter().zip(&mut sums) {
+                for (projection, sums) in chunk.projections.iter().zip(&mut *sums) {
                     let sums = &mut sums[..rows.len()];
                     self.multiply(projection, panel, chunk.tile, scratch, sums);
                     if let Some(bias) = projection.bias {
@@ -158,7 +162,7 @@ impl<S: Simd> Product<'_, S> {
         projection: &Projection,
         panel: usize,
         tile: usize,
-        scratch: &mut Buffer,
+        scratch: &mut [u8],
         sums: &mut [S::F],
     ) {
         fn read<'a, G: Group>(tiles: &Option<Tiles<'a, G>>, tile: usize) -> &'a [G] {
@@ -166,7 +170,7 @@ impl<S: Simd> Product<'_, S> {
             unsafe { tiles.as_ref().expect("each form that a matrix needs is prepared").tile(tile) }
         }
         let matrix = self.weights.matrix(projection.weight);
-        let panel = matrix.panel(panel, scratch.items_mut());
+        let panel = matrix.panel(panel, scratch);
         with_format!(matrix.packing.data_type, F =>
             tiles::multiply_floats::<S, F>(self.s, panel, read(&self.floats, tile), sums),
             tiles::multiply_quantized::<S, F>(self.s, panel, read(&self.rounded, tile), sums),

@@ -16,13 +16,16 @@ pub use {avx2::Avx2, avx512::Avx512};
 pub const LANES: usize = 16;
 pub const CACHE_LINE: usize = 64;
 
+/// A vector of floats in memory.
+pub type Lanes = [f32; LANES];
+
 /// A token that proves that an instruction set is there.
 ///
 /// Methods reach their instructions only when inlined into [`vectorize`](Self::vectorize), so all
 /// code in between, closures included, must be `#[inline(always)]`.
 pub trait Simd: Copy + Send + Sync + 'static {
     /// 16 floats.
-    type F: Copy;
+    type F: bytemuck::Pod;
     /// 16 words, which are also 64 bytes.
     type I: Copy;
     /// Weight codes in the form that [`dot`](Self::dot) wants.
@@ -30,6 +33,9 @@ pub trait Simd: Copy + Send + Sync + 'static {
 
     /// How many vectors a kernel can accumulate in without spilling registers.
     const ACCUMULATORS: usize;
+    /// How many bytes ahead of its reads a loop over weights prefetches. Left to itself, the
+    /// hardware's prefetcher leaves much of the bandwidth unused.
+    const PREFETCH_DISTANCE: usize;
 
     /// Runs `kernel` with the instruction set enabled.
     fn vectorize<R>(self, kernel: impl FnOnce() -> R) -> R;
@@ -98,7 +104,7 @@ pub trait Simd: Copy + Send + Sync + 'static {
             return self.load(x);
         }
         let mut lanes = [0.0; LANES];
-        lanes[..x.len()].copy_from_slice(x);
+        copy_tail(x, &mut lanes);
         self.load(&lanes)
     }
 
@@ -107,7 +113,7 @@ pub trait Simd: Copy + Send + Sync + 'static {
     fn store_some(self, x: Self::F, target: &mut [f32]) {
         match target.first_chunk_mut() {
             Some(target) => *target = self.to_array(x),
-            None => target.copy_from_slice(&self.to_array(x)[..target.len()]),
+            None => copy_tail(&self.to_array(x), target),
         }
     }
 
@@ -143,6 +149,13 @@ pub trait Simd: Copy + Send + Sync + 'static {
     }
 }
 
+/// Kept out of line, or the compiler sends whole vectors through the same call to `memcpy`.
+#[cold]
+#[inline(never)]
+fn copy_tail(source: &[f32], target: &mut [f32]) {
+    target.iter_mut().zip(source).for_each(|(target, source)| *target = *source);
+}
+
 /// Adding this to a float of magnitude below 2^22 rounds it to a whole number, ties to even.
 pub const ROUNDER: f32 = 12_582_912.0;
 
@@ -156,6 +169,16 @@ macro_rules! vectorized {
     };
 }
 pub(crate) use vectorized;
+
+/// Makes the compiler align the calling function's frame. It otherwise spills vectors across cache
+/// lines, where each reload costs double.
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+fn align_stack() {
+    #[repr(align(64))]
+    struct Line;
+    std::hint::black_box(&mut std::mem::MaybeUninit::<(Line, u8)>::uninit());
+}
 
 /// Defines trait methods whose bodies are intrinsics.
 #[cfg(target_arch = "x86_64")]

@@ -9,16 +9,13 @@ use std::ops::Range;
 use oxherd_graph::PAGE;
 
 use super::cache::{BLOCKS, CacheLayout, Halves};
-use crate::simd::{CACHE_LINE, LANES, Simd, vectorized};
+use crate::simd::{CACHE_LINE, LANES, Lanes, Simd, vectorized};
 
 /// The number of pages, and of places, in a segment.
 pub const PAGES: usize = 4;
 pub const SEGMENT: usize = PAGES * PAGE;
 /// The most queries that share each load of a key or value.
 pub const QUERIES: usize = 6;
-
-/// 16 floats in memory.
-pub type Lanes = [f32; LANES];
 
 /// One head's part of one page.
 #[derive(Clone, Copy, Default)]

@@ -3,11 +3,13 @@
 //! Every quantized type is `scale * code + offset` over groups of 32 values, or halves of them. An
 //! unpacker gives those for the 16 rows of a panel at once, and the tile loops do the rest.
 
+use std::array;
+
 use super::{
     inputs::GROUP,
     panels::{Block, Layout, ROWS},
 };
-use crate::simd::Simd;
+use crate::simd::{Portable, Simd};
 
 /// Evaluates one of three expressions, for a float type, a quantized type or one with no kernel. In
 /// the first two, `$format` names the type's unpacker.
@@ -160,6 +162,34 @@ pub type Q5K = Large<43>;
 
 impl<const WORDS: usize> Layout for Large<WORDS> {
     type Block = Block<2, WORDS>;
+
+    /// Gives each pair of groups 24 bits: scale, minimum, scale, minimum. The first three pairs get
+    /// the low bits of a word each, and the last their top bytes. Each group's fifth bits get a word.
+    fn arrange(block: &mut Self::Block) {
+        for lane in 0..ROWS {
+            let [scales, minimums, late] = [0, 1, 2].map(|word| block.words[word][lane]);
+            // In the file, the last four groups keep their top two bits above the first four's values.
+            let bytes = |early: u32, late: u32| {
+                [early & 0x3f3f_3f3f, (late & 0x0f0f_0f0f) | (early >> 2) & 0x3030_3030]
+            };
+            let (scales, minimums) = (bytes(scales, late), bytes(minimums, late >> 4));
+            let pair = |pair: usize| {
+                let two = |bytes: [u32; 2]| bytes[pair / 2] >> (pair % 2 * 16);
+                let spread = |two: u32| (two & 0xff) | (two & 0xff00) << 4;
+                spread(two(scales)) | spread(two(minimums)) << 6
+            };
+            for word in 0..3 {
+                block.words[word][lane] = pair(word) | (pair(3) >> (8 * word)) << 24;
+            }
+        }
+        if Self::BITS == 5 {
+            let (s, file): (_, [_; 8]) = (Portable, array::from_fn(|quad| block.words[3 + quad]));
+            for group in 0..8 {
+                let bits = (0..8).map(|quad| field(s, &file[quad], group, 1, quad));
+                block.words[3 + group] = bits.fold([0; ROWS], |all, bits| s.or(all, bits));
+            }
+        }
+    }
 }
 
 impl<const WORDS: usize> Quantized for Large<WORDS> {
@@ -169,21 +199,26 @@ impl<const WORDS: usize> Quantized for Large<WORDS> {
     #[inline(always)]
     fn codes<S: Simd>(s: S, block: &Self::Block, group: usize, quad: usize) -> S::I {
         let low = field(s, &block.words[WORDS - 32 + group / 2 * 8 + quad], group % 2 * 4, 4, 0);
-        if Self::BITS == 5 { s.or(low, field(s, &block.words[3 + quad], group, 1, 4)) } else { low }
+        if Self::BITS == 5 { s.or(low, field(s, &block.words[3 + group], quad, 1, 4)) } else { low }
     }
 
     #[inline(always)]
     fn factors<S: Simd>(s: S, block: &Self::Block, group: usize, _: usize) -> [S::F; 2] {
+        let mut pair = s.splat_word(0);
+        if group / 2 < 3 {
+            pair = s.load_words(&block.words[group / 2]);
+        } else {
+            for word in 0..3 {
+                pair =
+                    s.or(pair, s.shift_left(s.shift_right(s.load_words(&block.words[word]), 24), 8 * word));
+            }
+        }
         let mut factors = [s.zero(); 2];
         for which in 0..2 {
-            // The last four groups keep their top two bits in what the first four leave free.
-            let four = match group {
-                ..4 => s.load_words(&block.words[which]),
-                _ => s.or(field(s, &block.words[2], 4 * which, 4, 0), field(s, &block.words[which], 6, 2, 4)),
-            };
-            let small = s.and(s.shift_right(four, group % 4 * 8), s.splat_word(63));
-            let factor = s.mul(s.load_f16(&block.halves[which]), s.splat([1.0, -1.0][which]));
-            factors[which] = s.mul(factor, s.to_floats(small));
+            // The bits stay where they are, and the block's factor is divided to match.
+            let unit = 1 << (group % 2 * 12 + which * 6);
+            let factor = s.mul(s.load_f16(&block.halves[which]), s.splat([1.0, -1.0][which] / unit as f32));
+            factors[which] = s.mul(factor, s.to_floats(s.and(pair, s.splat_word(63 * unit))));
         }
         factors
     }
@@ -195,6 +230,21 @@ pub struct Q6K;
 impl Layout for Q6K {
     type Block = Block<1, 52>;
     const HALVES_LAST: bool = true;
+
+    /// Regroups the codes so that three words hold four quads: one each in their low six bits, and
+    /// the fourth across their top two. Most quads then unpack with one mask.
+    fn arrange(block: &mut Self::Block) {
+        let (s, file) = (Portable, block.words);
+        let codes = |index: usize| {
+            let (half, group, quad) = (index / 32, index / 8 % 4, index % 8);
+            let low = field(s, &file[half * 16 + group % 2 * 8 + quad], group / 2 * 4, 4, 0);
+            s.or(low, field(s, &file[32 + half * 8 + quad], 2 * group, 2, 4))
+        };
+        for (set, words) in block.words[..48].as_chunks_mut::<3>().0.iter_mut().enumerate() {
+            let fourth = codes(4 * set + 3);
+            *words = [0, 1, 2].map(|word| s.or(codes(4 * set + word), field(s, &fourth, 2 * word, 2, 6)));
+        }
+    }
 }
 
 impl Quantized for Q6K {
@@ -204,15 +254,19 @@ impl Quantized for Q6K {
 
     #[inline(always)]
     fn codes<S: Simd>(s: S, block: &Self::Block, group: usize, quad: usize) -> S::I {
-        let (half, group) = (group / 4, group % 4);
-        let low = field(s, &block.words[half * 16 + group % 2 * 8 + quad], group / 2 * 4, 4, 0);
-        s.or(low, field(s, &block.words[32 + half * 8 + quad], 2 * group, 2, 4))
+        let words = &block.words[(2 * group + quad / 4) * 3..];
+        match quad % 4 {
+            3 => s.or(
+                field(s, &words[0], 6, 2, 0),
+                s.or(field(s, &words[1], 6, 2, 2), field(s, &words[2], 6, 2, 4)),
+            ),
+            word => field(s, &words[word], 0, 6, 0),
+        }
     }
 
     #[inline(always)]
     fn factors<S: Simd>(s: S, block: &Self::Block, group: usize, part: usize) -> [S::F; 2] {
-        let index = 2 * group + part;
-        let on_top = s.shift_left(s.load_words(&block.words[48 + index / 4]), 24 - index % 4 * 8);
+        let on_top = s.shift_left(s.load_words(&block.words[48 + group / 2]), 24 - group % 2 * 16 - part * 8);
         let scale = s.mul(s.load_f16(&block.halves[0]), s.to_floats(s.shift_right_signed(on_top, 24)));
         [scale, s.mul(scale, s.splat(-32.0))]
     }

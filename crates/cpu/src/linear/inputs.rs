@@ -14,7 +14,7 @@ use crate::{
 /// The number of columns that share a scale.
 pub const GROUP: usize = 32;
 /// The number of rows that share the work of unpacking a panel.
-pub const TILE: usize = 32;
+pub const TILE: usize = 64;
 
 /// One group of one row.
 pub trait Group: Pod + Send + Sync {

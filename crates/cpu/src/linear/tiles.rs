@@ -9,16 +9,12 @@ use super::{
 };
 use crate::simd::{CACHE_LINE, LANES, Simd, vectorized};
 
-/// How far ahead of its reads a loop prefetches. The hardware's own prefetcher stops at each page
-/// and leaves much of the bandwidth unused.
-const PREFETCH_DISTANCE: usize = 8 << 10;
-
 const QUADS: usize = GROUP / 4;
 
 /// Prefetches for the reading of `size` bytes at `offset` in `block`.
 #[inline(always)]
 fn prefetch<S: Simd, B>(s: S, block: &B, offset: usize, size: usize) {
-    let ahead = std::ptr::from_ref(block).cast::<u8>().wrapping_add(offset + PREFETCH_DISTANCE);
+    let ahead = std::ptr::from_ref(block).cast::<u8>().wrapping_add(offset + S::PREFETCH_DISTANCE);
     for line in 0..size.div_ceil(CACHE_LINE) {
         s.prefetch(ahead.wrapping_add(line * CACHE_LINE));
     }
@@ -53,6 +49,23 @@ pub fn multiply_quantized<S: Simd, F: Quantized>(s: S, panel: &[u8], tile: &[Rou
     }
 }
 
+/// Runs `$body` for each group of a block.
+///
+/// Groups go in pairs, so that an unpacker's choice of nibble is a constant. Writing out more of
+/// them would overflow the processor's cache of decoded instructions.
+macro_rules! for_groups {
+    ($format:ty, $group:ident => $body:block) => {
+        for pair in 0..<$format>::GROUPS.div_ceil(2) {
+            let $group = 2 * pair;
+            $body
+            if const { <$format>::GROUPS > 1 } {
+                let $group = 2 * pair + 1;
+                $body
+            }
+        }
+    };
+}
+
 /// Unpacks codes as it uses them, which is all that a loop bound by memory has time for.
 #[inline(always)]
 fn few_rows<S: Simd, F: Quantized, const N: usize>(
@@ -64,22 +77,18 @@ fn few_rows<S: Simd, F: Quantized, const N: usize>(
     let mut sums = [s.zero(); N];
     let group_size = size_of::<F::Block>() / F::GROUPS;
     for (block, inputs) in blocks.iter().zip(tile.as_chunks::<N>().0.chunks_exact(F::GROUPS)) {
-        // Written out, so that the unpacker's shifts are constants.
-        macro_rules! groups {
-            ($($group:literal)*) => {$(if const { $group < F::GROUPS } {
-                prefetch(s, block, $group * group_size, group_size);
-                add_group::<S, F, N>(
-                    s,
-                    #[inline(always)]
-                    |quad| s.codes(F::BITS, F::codes(s, block, $group, quad)),
-                    #[inline(always)]
-                    |part| F::factors(s, block, $group, part),
-                    &inputs[$group],
-                    &mut sums,
-                );
-            })*};
-        }
-        groups!(0 1 2 3 4 5 6 7);
+        for_groups!(F, group => {
+            prefetch(s, block, group * group_size, group_size);
+            add_group::<S, F, N>(
+                s,
+                #[inline(always)]
+                |quad| s.codes(F::BITS, F::codes(s, block, group, quad)),
+                #[inline(always)]
+                |part| F::factors(s, block, group, part),
+                &inputs[group],
+                &mut sums,
+            );
+        });
     }
     output.copy_from_slice(&sums);
 }
@@ -88,24 +97,26 @@ fn few_rows<S: Simd, F: Quantized, const N: usize>(
 #[inline(always)]
 fn many_rows<S: Simd, F: Quantized>(s: S, blocks: &[F::Block], tile: &[Rounded], sums: &mut [S::F]) {
     sums.fill(s.zero());
-    let group_size = size_of::<F::Block>() / F::GROUPS;
-    for (index, inputs) in tile.chunks_exact(sums.len()).enumerate() {
-        let (block, group) = (&blocks[index / F::GROUPS], index % F::GROUPS);
-        prefetch(s, block, group * group_size, group_size);
-        let mut codes = [s.codes(F::BITS, s.splat_word(0)); QUADS];
-        for quad in 0..QUADS {
-            codes[quad] = s.codes(F::BITS, F::codes(s, block, group, quad));
-        }
-        let factors = [F::factors(s, block, group, 0), F::factors(s, block, group, F::PARTS - 1)];
-        in_registers!([8, 4, 2, 1] up to S::ACCUMULATORS, inputs, sums => add_group::<S, F, _>(
-            s,
-            #[inline(always)]
-            |quad| codes[quad],
-            #[inline(always)]
-            |part| factors[part],
-            inputs,
-            sums,
-        ));
+    let (rows, group_size) = (sums.len(), size_of::<F::Block>() / F::GROUPS);
+    for (block, inputs) in blocks.iter().zip(tile.chunks_exact(rows * F::GROUPS)) {
+        for_groups!(F, group => {
+            prefetch(s, block, group * group_size, group_size);
+            let factors = [F::factors(s, block, group, 0), F::factors(s, block, group, F::PARTS - 1)];
+            let mut codes = [s.codes(F::BITS, s.splat_word(0)); QUADS];
+            for quad in 0..QUADS {
+                codes[quad] = s.codes(F::BITS, F::codes(s, block, group, quad));
+            }
+            let inputs = &inputs[group * rows..][..rows];
+            in_registers!([8, 4, 2, 1] up to S::ACCUMULATORS, inputs, sums => add_group::<S, F, _>(
+                s,
+                #[inline(always)]
+                |quad| codes[quad],
+                #[inline(always)]
+                |part| factors[part],
+                inputs,
+                sums,
+            ));
+        });
     }
 }
 

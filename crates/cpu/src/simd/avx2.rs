@@ -4,7 +4,7 @@ use std::arch::{asm, x86_64::*};
 
 use bytemuck::cast;
 
-use super::{LANES, Simd, intrinsics};
+use super::{LANES, Simd, align_stack, intrinsics};
 
 #[derive(Clone, Copy)]
 pub struct Avx2<const VNNI: bool>(());
@@ -22,12 +22,14 @@ impl<const VNNI: bool> Avx2<VNNI> {
 #[target_feature(enable = "avx2,fma,f16c")]
 #[inline(never)]
 fn with_avx2<R>(kernel: impl FnOnce() -> R) -> R {
+    align_stack();
     kernel()
 }
 
 #[target_feature(enable = "avx2,fma,f16c,avxvnni")]
 #[inline(never)]
 fn with_avx_vnni<R>(kernel: impl FnOnce() -> R) -> R {
+    align_stack();
     kernel()
 }
 
@@ -37,7 +39,7 @@ fn with_avx_vnni<R>(kernel: impl FnOnce() -> R) -> R {
 #[inline]
 fn pin(mut x: __m256i) -> __m256i {
     // SAFETY: the assembly is a comment.
-    unsafe { asm!("/* {0} */", inout(ymm_reg) x, options(pure, nomem, nostack, preserves_flags)) };
+    unsafe { asm!("/* {0} */", inout(ymm_reg) x, options(nomem, nostack, preserves_flags)) };
     x
 }
 
@@ -66,6 +68,8 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
     type Codes = (Self::I, Self::I);
 
     const ACCUMULATORS: usize = 6;
+    /// The best on Zen 3, by about 8% over 8 KiB.
+    const PREFETCH_DISTANCE: usize = 1536;
 
     #[inline(always)]
     fn vectorize<R>(self, kernel: impl FnOnce() -> R) -> R {

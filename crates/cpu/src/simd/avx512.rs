@@ -4,7 +4,7 @@ use std::arch::x86_64::*;
 
 use bytemuck::cast;
 
-use super::{LANES, Simd, avx2::fold_eight, intrinsics};
+use super::{LANES, Simd, align_stack, avx2::fold_eight, intrinsics};
 
 #[derive(Clone, Copy)]
 pub struct Avx512(());
@@ -23,6 +23,7 @@ impl Avx512 {
 #[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl,avx512vnni")]
 #[inline(never)]
 fn with_avx512<R>(kernel: impl FnOnce() -> R) -> R {
+    align_stack();
     kernel()
 }
 
@@ -32,6 +33,8 @@ impl Simd for Avx512 {
     type Codes = __m512i;
 
     const ACCUMULATORS: usize = 24;
+    /// The best on Zen 5.
+    const PREFETCH_DISTANCE: usize = 8192;
 
     #[inline(always)]
     fn vectorize<R>(self, kernel: impl FnOnce() -> R) -> R {

@@ -43,6 +43,7 @@ impl Simd for Portable {
     type Codes = [[i16; LANES]; 4];
 
     const ACCUMULATORS: usize = 2;
+    const PREFETCH_DISTANCE: usize = 0;
 
     #[inline(never)]
     fn vectorize<R>(self, kernel: impl FnOnce() -> R) -> R {
