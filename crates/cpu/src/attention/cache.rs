@@ -17,7 +17,7 @@ pub const BLOCKS: usize = PAGE / LANES;
 /// Where things lie in one layer's part of a page, in vectors of [`Halves`].
 ///
 /// Each head has its keys, then its values. Keys are `[block of 16 places][column]`, with the lanes
-/// running across places. Values are `[place][16 columns]`. So both of attention's products multiply
+/// running across places. Values are `[16 columns][place]`. So both of attention's products multiply
 /// a stored vector by a broadcast number, and neither needs a horizontal sum.
 #[derive(Clone, Copy)]
 pub struct CacheLayout(pub Heads);
@@ -75,13 +75,13 @@ pub fn store<S: Simd>(
                     }
                 }
 
-                let first = layout.values(head).start + place * layout.value_vectors();
-                // SAFETY: as above.
-                let cells = unsafe { pages.page::<Halves>(page).part(first..first + layout.value_vectors()) };
-                for (cell, value) in
-                    cells.iter_mut().zip(values.row(row)[head * value_width..][..value_width].chunks(LANES))
+                let cells = pages.page::<Halves>(page);
+                for (index, value) in
+                    values.row(row)[head * value_width..][..value_width].chunks(LANES).enumerate()
                 {
-                    *cell = s.to_f16(s.load_some(value));
+                    let at = layout.values(head).start + index * PAGE + place;
+                    // SAFETY: as above.
+                    unsafe { cells.part(at..at + 1)[0] = s.to_f16(s.load_some(value)) };
                 }
             }
         });

@@ -4,12 +4,12 @@
 //! result, and partial results are merged in order. A query's arithmetic is the same whichever
 //! queries share its loads, and whichever threads take its segments.
 
-use std::ops::Range;
+use std::{array, ops::Range};
 
 use oxherd_graph::PAGE;
 
 use super::cache::{BLOCKS, CacheLayout, Halves};
-use crate::simd::{CACHE_LINE, LANES, Lanes, Simd, vectorized};
+use crate::simd::{LANES, Lanes, Simd, vectorized};
 
 /// The number of pages, and of places, in a segment.
 pub const PAGES: usize = 4;
@@ -110,8 +110,8 @@ impl Segment<'_> {
         let mut block = blocks.start;
         while block < blocks.end {
             block += match (blocks.end - block).min(BLOCKS - block % BLOCKS) {
-                4.. if const { 4 * Q <= S::ACCUMULATORS } => self.score::<S, Q, 4>(s, block, scores),
-                2.. if const { 2 * Q <= S::ACCUMULATORS } => self.score::<S, Q, 2>(s, block, scores),
+                4.. if const { 4 * Q < S::ACCUMULATORS } => self.score::<S, Q, 4>(s, block, scores),
+                2.. if const { 2 * Q < S::ACCUMULATORS } => self.score::<S, Q, 2>(s, block, scores),
                 _ => self.score::<S, Q, 1>(s, block, scores),
             };
         }
@@ -126,10 +126,10 @@ impl Segment<'_> {
         let mut vector = 0;
         while vector < length - 1 {
             vector += match length - 1 - vector {
-                4.. if const { 4 * Q <= S::ACCUMULATORS } => {
+                4.. if const { 4 * Q < S::ACCUMULATORS } => {
                     self.mix::<S, Q, 4>(s, &places, vector, scores, partials)
                 }
-                2.. if const { 2 * Q <= S::ACCUMULATORS } => {
+                2.. if const { 2 * Q < S::ACCUMULATORS } => {
                     self.mix::<S, Q, 2>(s, &places, vector, scores, partials)
                 }
                 _ => self.mix::<S, Q, 1>(s, &places, vector, scores, partials),
@@ -146,19 +146,16 @@ impl Segment<'_> {
         scores: &mut [[Lanes; SEGMENT / LANES]; QUERIES],
     ) -> usize {
         let (page, width) = (&self.pages[first / BLOCKS], self.queries.len());
-        let keys = &page.keys[first % BLOCKS * width..][..V * width];
-        let blocks: [&[Halves]; V] = std::array::from_fn(|block| &keys[block * width..][..width]);
-        let ahead = keys.as_ptr().wrapping_byte_offset(page.ahead);
+        let keys = array::from_fn(|block| &page.keys[(first % BLOCKS + block) * width..][..width]);
         let mut sums = [[s.zero(); V]; Q];
-        for (column, queries) in self.queries.iter().enumerate() {
-            prefetch::<S, V>(s, ahead.wrapping_add(column * V));
-            for block in 0..V {
-                let keys = s.load_f16(&blocks[block][column]);
-                for query in 0..Q {
-                    sums[query][block] = s.mul_add(keys, s.splat(queries[query]), sums[query][block]);
-                }
-            }
-        }
+        accumulate(
+            s,
+            keys,
+            page.ahead,
+            &mut sums,
+            #[inline(always)]
+            |query, column| self.queries[column][query],
+        );
         for query in 0..Q {
             for block in 0..V {
                 scores[query][first + block] = s.to_array(sums[query][block]);
@@ -181,19 +178,20 @@ impl Segment<'_> {
         let mut sums = [[s.zero(); V]; Q];
         for index in places.start / PAGE..places.end.div_ceil(PAGE) {
             let (page, base) = (&self.pages[index], index * PAGE);
-            let places = places.start.max(base)..places.end.min(base + PAGE).min(SEGMENT);
-            let values = &page.values[(places.start - base) * stride..(places.end - base) * stride];
-            for (place, values) in places.zip(values.chunks_exact(stride)) {
-                let values = &values[first..][..V];
-                prefetch::<S, V>(s, values.as_ptr().wrapping_byte_offset(page.ahead));
-                for vector in 0..V {
-                    let values = s.load_f16(&values[vector]);
-                    for query in 0..Q {
-                        let weight = s.splat(weights[query].as_flattened()[place]);
-                        sums[query][vector] = s.mul_add(values, weight, sums[query][vector]);
-                    }
-                }
-            }
+            let (start, end) = (places.start.max(base), places.end.min(base + PAGE));
+            let values = array::from_fn(|vector| {
+                &page.values[(first + vector) * PAGE + start - base..][..end - start]
+            });
+            let weights: [_; Q] =
+                array::from_fn(|query| &weights[query].as_flattened()[start..][..end - start]);
+            accumulate(
+                s,
+                values,
+                page.ahead,
+                &mut sums,
+                #[inline(always)]
+                |query, place| weights[query][place],
+            );
         }
         for query in 0..Q {
             for vector in 0..V {
@@ -204,10 +202,26 @@ impl Segment<'_> {
     }
 }
 
+/// Adds up `V` runs of stored vectors, in order, each times every query's factor for its index.
 #[inline(always)]
-fn prefetch<S: Simd, const V: usize>(s: S, vectors: *const Halves) {
-    for line in 0..size_of::<[Halves; V]>().div_ceil(CACHE_LINE) {
-        s.prefetch(vectors.cast::<u8>().wrapping_add(line * CACHE_LINE));
+fn accumulate<S: Simd, const Q: usize, const V: usize>(
+    s: S,
+    runs: [&[Halves]; V],
+    ahead: isize,
+    sums: &mut [[S::F; V]; Q],
+    factor: impl Fn(usize, usize) -> f32,
+) {
+    let length = runs[0].len();
+    let runs = runs.map(|run| &run[..length]);
+    for index in 0..length {
+        for vector in 0..V {
+            let stored = &runs[vector][index];
+            s.prefetch(stored.as_ptr().wrapping_byte_offset(ahead).cast());
+            let stored = s.load_f16(stored);
+            for query in 0..Q {
+                sums[query][vector] = s.mul_add(stored, s.splat(factor(query, index)), sums[query][vector]);
+            }
+        }
     }
 }
 

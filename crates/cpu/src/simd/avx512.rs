@@ -32,7 +32,7 @@ impl Simd for Avx512 {
     type I = __m512i;
     type Codes = __m512i;
 
-    const ACCUMULATORS: usize = 24;
+    const ACCUMULATORS: usize = 28;
     /// The best on Zen 5.
     const PREFETCH_DISTANCE: usize = 8192;
 
