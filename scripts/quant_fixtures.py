@@ -45,6 +45,11 @@ def type_table() -> str:
 
 def blocks_to_decode(name: str, rng: np.random.Generator) -> npt.NDArray[np.uint8]:
     size = gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[name]][1]
+    if name == "MXFP4":
+        # Ordinary exponents, the subnormal ones, and the largest whose codes stay finite.
+        exponents = [127, 120, 0, 1, 2, 252]
+        nibbles = rng.integers(0, 256, (len(exponents), size - 1), dtype=np.uint8)
+        return np.column_stack([np.array(exponents, dtype=np.uint8), nibbles])
     if name not in SCALES:
         # More values than the decoder stages at once; zero, the least subnormal, a NaN.
         plain = rng.integers(0, 256, (1030, size), dtype=np.uint8)
@@ -77,12 +82,12 @@ def main() -> None:
     rng = np.random.default_rng(1)
     OUT.mkdir(parents=True, exist_ok=True)
     (OUT / "types.txt").write_text(type_table())
-    for name in ["F32", "F16", "BF16", *SCALES]:
+    values = values_to_encode(rng)
+    (OUT / "values.f32").write_bytes(values.tobytes())
+    for name in ["F32", "F16", "BF16", *SCALES, "MXFP4"]:
         blocks = blocks_to_decode(name, rng)
         decoded = gguf.dequantize(blocks, gguf.GGMLQuantizationType[name])
         (OUT / f"{name}.decoded").write_bytes(blocks.tobytes() + decoded.astype("<f4").tobytes())
-    values = values_to_encode(rng)
-    (OUT / "values.f32").write_bytes(values.tobytes())
     for name in ["F32", "F16", "BF16", "Q8_0"]:
         encoded = gguf.quantize(values, gguf.GGMLQuantizationType[name])
         (OUT / f"{name}.encoded").write_bytes(encoded.tobytes())

@@ -8,7 +8,7 @@ use std::{array, f32::consts::LOG2_E, ops::Range};
 pub use cache::{CacheLayout, store};
 use oxherd_graph::{Batch, Error, Network, PAGE, Pool, Rows, StateShape};
 
-use self::segment::{PAGES, Page, QUERIES, SEGMENT, Segment, partial_len};
+use self::segment::{Adjust, PAGES, Page, QUERIES, SEGMENT, Segment, partial_len};
 use crate::{
     memory::{Buffer, Disjoint},
     simd::{LANES, Lanes, Simd, vectorized},
@@ -77,17 +77,17 @@ impl<'a> Scratch<'a> {
 pub fn scratch_size(network: &Network) -> usize {
     let vectors = network.states().iter().map(|state| match state.shape {
         StateShape::Cache(heads) => Scratch::sizes(CacheLayout(heads)).iter().sum(),
-        StateShape::Slot(_) => 0,
+        _ => 0,
     });
     vectors.max().unwrap_or(0) * size_of::<Lanes>()
 }
 
 /// One [`Op::Attention`](oxherd_graph::Op::Attention).
 pub struct Attention<'a> {
+    pub settings: &'a oxherd_graph::Attention,
     pub layout: CacheLayout,
     pub pages: StatePages<'a>,
     pub pool: Pool,
-    pub scale: f32,
     pub queries: Matrix<'a>,
     pub output: Target<'a>,
 }
@@ -96,7 +96,9 @@ impl Attention<'_> {
     pub fn run<S: Simd>(&self, step: &mut Step<S>, workspace: &mut Workspace) {
         let (layout, heads) = (self.layout, self.layout.0.count);
         let group = self.queries.width / layout.0.key_width / heads;
-        let tasks = Tasks { s: step.simd, op: self, batch: step.batch, rows: step.rows, group, tiles: &[] };
+        let sinks = self.settings.sinks.map(|sinks| step.weights.floats(sinks));
+        let tasks =
+            Tasks { sinks, s: step.simd, op: self, batch: step.batch, rows: step.rows, group, tiles: &[] };
         tasks.cut(&mut workspace.tiles);
         let tasks = Tasks { tiles: &workspace.tiles, ..tasks };
         let count = tasks.tiles.len() * heads;
@@ -134,6 +136,7 @@ struct Tasks<'a, S> {
     rows: Rows,
     /// The number of query heads that share a key-value head.
     group: usize,
+    sinks: Option<&'a [f32]>,
     tiles: &'a [Tile],
 }
 
@@ -174,14 +177,14 @@ impl<'a, S: Simd> Tasks<'a, S> {
     fn whole(&self, task: usize, scratch: Scratch) {
         let (tile, length) = (self.get(task).0, partial_len(self.op.layout));
         self.pack_queries(task, scratch.queries);
-        scratch.totals.chunks_mut(length).take(tile.queries.len()).for_each(segment::clear);
+        self.start(task, scratch.totals);
         for segment in tile.segments() {
             let pages = self.pages(task, segment);
             for (set, totals) in
                 scratch.totals[..tile.queries.len() * length].chunks_mut(QUERIES * length).enumerate()
             {
                 let first = self.attend(
-                    tile,
+                    task,
                     set,
                     segment,
                     &pages,
@@ -204,7 +207,7 @@ impl<'a, S: Simd> Tasks<'a, S> {
         for (set, partials) in
             partials[..tile.queries.len() * length].chunks_mut(QUERIES * length).enumerate()
         {
-            self.attend(tile, set, segment, &pages, scratch.queries, scratch.scores, partials);
+            self.attend(task, set, segment, &pages, scratch.queries, scratch.scores, partials);
         }
     }
 
@@ -212,19 +215,33 @@ impl<'a, S: Simd> Tasks<'a, S> {
     fn merge_segments<'p>(&self, task: usize, partials: impl Iterator<Item = &'p [Lanes]>, scratch: Scratch) {
         let (tile, length) = (self.get(task).0, partial_len(self.op.layout));
         let totals = &mut scratch.totals[..tile.queries.len() * length];
-        totals.chunks_mut(length).for_each(segment::clear);
+        self.start(task, totals);
         for (segment, partials) in tile.segments().zip(partials) {
             self.merge(tile.queries.start, segment, totals, partials);
         }
         self.finish(task, totals);
     }
 
+    /// The query head of one of a task's queries.
+    fn query_head(&self, task: usize, query: usize) -> usize {
+        self.get(task).1 * self.group + query % self.group
+    }
+
+    /// Sets a task's totals to those of its sinks, or of no keys at all.
+    fn start(&self, task: usize, totals: &mut [Lanes]) {
+        for (query, total) in
+            self.get(task).0.queries.clone().zip(totals.chunks_mut(partial_len(self.op.layout)))
+        {
+            segment::start(total, self.sinks.map(|sinks| sinks[self.query_head(task, query)] * LOG2_E));
+        }
+    }
+
     /// Scales a task's queries and interleaves each set of [`QUERIES`].
     fn pack_queries(&self, task: usize, packed: &mut [[f32; QUERIES]]) {
-        let ((tile, head), width) = (self.get(task), self.op.layout.0.key_width);
-        let scale = self.op.scale * LOG2_E;
+        let (tile, width) = (self.get(task).0, self.op.layout.0.key_width);
+        let scale = self.op.settings.scale * LOG2_E;
         for (index, query) in tile.queries.clone().enumerate() {
-            let start = (head * self.group + query % self.group) * width;
+            let start = self.query_head(task, query) * width;
             let source = &self.op.queries.row(query / self.group)[start..][..width];
             for (columns, x) in packed[index / QUERIES * width..].iter_mut().zip(source) {
                 columns[index % QUERIES] = x * scale;
@@ -265,7 +282,7 @@ impl<'a, S: Simd> Tasks<'a, S> {
     #[expect(clippy::too_many_arguments)]
     fn attend(
         &self,
-        tile: &Tile,
+        task: usize,
         set: usize,
         segment: usize,
         pages: &[Page; PAGES],
@@ -273,12 +290,25 @@ impl<'a, S: Simd> Tasks<'a, S> {
         scores: &mut [[Lanes; SEGMENT / LANES]; QUERIES],
         partials: &mut [Lanes],
     ) -> usize {
+        let tile = self.get(task).0;
         let (layout, first) = (self.op.layout, tile.queries.start + set * QUERIES);
         let count = piece(set, QUERIES, tile.queries.len()).len();
         let seen: [_; QUERIES] =
             array::from_fn(|i| if i < count { self.seen(first + i, segment) } else { 0..0 });
         let queries = &packed[set * layout.0.key_width..][..layout.0.key_width];
-        Segment { layout, pages, queries, seen: &seen[..count] }.attend(self.s, scores, partials);
+        let add_bias = |index: usize, scores: &mut [f32]| {
+            let Some(bias) = &self.op.settings.bias else { return };
+            let (head, row) = (self.query_head(task, first + index), (first + index) / self.group);
+            let place = self.batch.rows()[self.batch.row_index(self.rows, row)].place as isize;
+            let offsets = (segment * SEGMENT + seen[index].start) as isize - place..;
+            vectorized!(self.s, {
+                for (offset, score) in offsets.zip(&mut scores[seen[index].clone()]) {
+                    *score += bias.at(head, offset) * LOG2_E;
+                }
+            });
+        };
+        let adjust = self.op.settings.bias.is_some().then_some::<&Adjust>(&add_bias);
+        Segment { layout, pages, queries, seen: &seen[..count], adjust }.attend(self.s, scores, partials);
         first
     }
 
@@ -294,9 +324,9 @@ impl<'a, S: Simd> Tasks<'a, S> {
     }
 
     fn finish(&self, task: usize, totals: &[Lanes]) {
-        let ((tile, head), width) = (self.get(task), self.op.layout.0.value_width);
+        let (tile, width) = (self.get(task).0, self.op.layout.0.value_width);
         for (query, total) in tile.queries.clone().zip(totals.chunks(partial_len(self.op.layout))) {
-            let start = (head * self.group + query % self.group) * width;
+            let start = self.query_head(task, query) * width;
             // SAFETY: each head of each row is one query of one task.
             let output = unsafe { self.op.output.cells(query / self.group, start..start + width) };
             vectorized!(self.s, segment::finish(self.s, total, output));

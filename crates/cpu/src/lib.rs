@@ -6,9 +6,14 @@
 
 // Kernels index several arrays of registers with one counter, which must unroll into constants.
 #![allow(clippy::needless_range_loop)]
+// Unpackers have the names of their types.
+#![allow(clippy::upper_case_acronyms)]
 
+mod activation;
 mod attention;
+mod convolve;
 mod error;
+mod experts;
 mod isa;
 mod linear;
 mod memory;
@@ -16,6 +21,7 @@ mod options;
 mod pool;
 mod program;
 mod rowwise;
+mod scan;
 mod simd;
 mod state;
 mod step;

@@ -95,6 +95,7 @@ pub fn available() -> Option<u64> {
 }
 
 /// A slice that several threads write at once, each in parts of its own.
+#[derive(Clone)]
 pub struct Disjoint<'a, T> {
     start: *mut T,
     len: usize,

@@ -273,8 +273,7 @@ impl<T: Send> Team<'_, T> {
         shared.seats[0].wait(STRAGGLER, || shared.unfinished.0.load(SeqCst) == 0);
         if shared.panicked.load(Relaxed) {
             shared.panicked.store(false, Relaxed);
-            let panic = lock(&shared.panic).take();
-            panic.into_iter().for_each(|panic| panic::resume_unwind(panic));
+            panic::resume_unwind(lock(&shared.panic).take().expect("it is stored before the flag is set"));
         }
     }
 }

@@ -8,12 +8,12 @@ use oxherd_graph::{
 };
 
 use crate::{
-    Cpu, attention, linear,
+    Cpu, attention, convolve, experts, linear,
     memory::{Buffer, Disjoint},
     pool::Pool,
-    rowwise,
+    rowwise, scan,
     simd::Simd,
-    state::{self, States},
+    state::States,
     step::{Matrix, Step, Target},
     weights::Weights,
 };
@@ -38,19 +38,23 @@ struct OpMemory {
     states: States,
     linear: linear::Workspace,
     attention: attention::Workspace,
+    experts: experts::Workspace,
 }
 
 impl<S: Simd> CpuProgram<S> {
     pub fn new(simd: S, cpu: &Cpu, network: Arc<Network>, progress: &mut Progress) -> Result<Self, Error> {
         let weights = Weights::load(cpu, &network, progress)?;
-        let widths = network.weights().iter().map(|weight| weight.columns());
-        let scratch_size = linear::scratch_size(widths.max().unwrap_or(0), weights.panel_size())
+        let widest = network.graphs().iter().flat_map(|graph| &graph.values).map(|value| value.width);
+        let widest = widest.chain(network.weights().iter().map(|weight| weight.columns())).max().unwrap_or(0);
+        let scratch_size = linear::scratch_size(widest, weights.panel_size())
+            .max(experts::scratch_size(widest))
             .max(attention::scratch_size(&network));
         let scratch = (0..cpu.pool.size()).map(|_| Buffer::sparse(scratch_size)).collect::<Result<_, _>>()?;
         let memory = OpMemory {
             states: States::new(&network),
             linear: linear::Workspace::default(),
             attention: attention::Workspace::new()?,
+            experts: experts::Workspace::default(),
         };
         let plans = network.graphs().iter().map(Plan::new).collect();
         let (pool, values, outputs) = (Arc::clone(&cpu.pool), Buffer::default(), Vec::new());
@@ -124,7 +128,7 @@ fn run_node<S: Simd>(
     let input = |index| operands.input(index);
     let cache = |state: StateId| match network.states()[state.0].shape {
         StateShape::Cache(heads) => attention::CacheLayout(heads),
-        StateShape::Slot(_) => unreachable!("the builder checks the shape"),
+        _ => unreachable!("the builder checks the shape"),
     };
     macro_rules! fill_rows {
         (|$row:ident, $output:ident| $kernel:expr) => {
@@ -144,22 +148,67 @@ fn run_node<S: Simd>(
         Op::Store(state) => {
             attention::store(step, cache(state), &memory.states.get(state), input(0), input(1))
         }
-        Op::Attention { state, scale } => {
-            let pages = memory.states.get(state);
-            let (pool, layout, queries) = (network.pools()[pages.pool.0], cache(state), input(0));
-            let op = attention::Attention { layout, pages, pool, scale, queries, output: operands.output(0) };
+        Op::BlockLinear(weight) => {
+            linear::run_blocks(step, &mut memory.linear, weight, input(0), &operands.output(0))?
+        }
+        Op::Experts(ref op) => {
+            experts::run(
+                step,
+                (&mut memory.experts, &mut memory.linear),
+                op,
+                [0, 1].map(input),
+                &operands.output(0),
+            )?;
+        }
+        Op::Attention(ref settings) => {
+            let pages = memory.states.get(settings.state);
+            let (pool, layout) = (network.pools()[pages.pool.0], cache(settings.state));
+            let op = attention::Attention {
+                settings,
+                layout,
+                pages,
+                pool,
+                queries: input(0),
+                output: operands.output(0),
+            };
             op.run(step, &mut memory.attention);
         }
-        Op::Convolve { state, taps } => {
-            state::convolve(step, &memory.states.get(state), taps, input(0), &operands.output(0));
+        Op::Convolve(ref op) => {
+            convolve::run(step, op, &memory.states.get(op.state), input(0), &operands.output(0))
         }
+        Op::Scan(ref op) => {
+            let inputs = [0, 1, 2, 3, operands.node.inputs.len() - 1].map(input);
+            scan::run(step, op, &memory.states.get(op.state), inputs, &operands.output(0));
+        }
+        Op::LookUp { table, key, scale } => fill_rows!(|row, output| {
+            weights.look_up(table, key.of(&batch.rows()[batch.row_index(rows, row)]), scale, output);
+        }),
+        Op::Activate(function) => {
+            fill_rows!(|row, output| rowwise::activate(s, function, input(0).row(row), output))
+        }
+        Op::Multiply => {
+            fill_rows!(|row, output| rowwise::multiply(input(0).row(row), input(1).row(row), output))
+        }
+        Op::Affine { scale, shift } => fill_rows!(|row, output| {
+            output.copy_from_slice(input(0).row(row));
+            if let Some(scale) = scale {
+                rowwise::combine(output, weights.floats(scale), |x, scale| x * scale);
+            }
+            if let Some(shift) = shift {
+                rowwise::combine(output, weights.floats(shift), |x, shift| x + shift);
+            }
+        }),
+        Op::SumRuns(width) => fill_rows!(|row, output| {
+            for (sum, run) in output.iter_mut().zip(input(0).row(row).chunks(width)) {
+                *sum = rowwise::sum::<S, false>(s, run);
+            }
+        }),
         Op::Embed { table, scale } => fill_rows!(|row, output| {
             match batch.rows()[batch.row_index(rows, row)].input {
                 Input::Vector(index) => output.copy_from_slice(batch.vector(index)),
                 Input::Token(token) => {
                     let table = table.expect("the batch's check refuses a token with no table");
-                    weights.look_up(table, token as usize, output);
-                    output.iter_mut().for_each(|x| *x *= scale);
+                    weights.look_up(table, token as usize, scale, output);
                 }
             }
         }),
@@ -196,9 +245,14 @@ fn run_node<S: Simd>(
         Op::Scale(factor) => fill_rows!(|row, output| {
             output.iter_mut().zip(input(0).row(row)).for_each(|(output, x)| *output = x * factor);
         }),
-        Op::Columns(ref columns) => {
-            fill_rows!(|row, output| output.copy_from_slice(&input(0).row(row)[columns.clone()]))
-        }
+        Op::Gather(ref spans) => fill_rows!(|row, output| {
+            let mut start = 0;
+            for span in spans {
+                output[start..][..span.columns.len()]
+                    .copy_from_slice(&input(span.input).row(row)[span.columns.clone()]);
+                start += span.columns.len();
+            }
+        }),
         Op::Select => {
             fill_rows!(|row, output| output.copy_from_slice(input(0).row(batch.row_index(rows, row))))
         }

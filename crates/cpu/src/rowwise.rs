@@ -1,10 +1,9 @@
 //! Kernels that make one row from one row.
 
-use std::f32::consts::{FRAC_2_SQRT_PI, LOG2_E, SQRT_2};
-
 use oxherd_graph::{Activation, Norm, NormKind, Pairing};
 
 use crate::{
+    activation,
     simd::{LANES, Simd},
     weights::Weights,
 };
@@ -12,7 +11,15 @@ use crate::{
 #[inline(always)]
 pub fn normalize<S: Simd>(s: S, norm: &Norm, weights: &Weights, x: &[f32], output: &mut [f32]) {
     let count = norm.width as f32;
-    for (x, output) in x.chunks_exact(norm.width).zip(output.chunks_exact_mut(norm.width)) {
+    for (run, (x, output)) in x.chunks_exact(norm.width).zip(output.chunks_exact_mut(norm.width)).enumerate()
+    {
+        let part = |id| {
+            weights
+                .floats(id)
+                .get(run * norm.width..)
+                .filter(|rest| !rest.is_empty())
+                .unwrap_or(weights.floats(id))
+        };
         let mean = match norm.kind {
             NormKind::Rms => 0.0,
             NormKind::Layer => sum::<S, false>(s, x) / count,
@@ -21,18 +28,18 @@ pub fn normalize<S: Simd>(s: S, norm: &Norm, weights: &Weights, x: &[f32], outpu
         let square = sum::<S, true>(s, output) / count;
         // An overflow must not pass for a row of zeros.
         let scale = if square.is_finite() { 1.0 / (square + norm.epsilon).sqrt() } else { f32::NAN };
-        match norm.weight.map(|id| weights.floats(id)) {
+        match norm.weight.map(part) {
             Some(weight) => output.iter_mut().zip(weight).for_each(|(x, weight)| *x = *x * scale * weight),
             None => output.iter_mut().for_each(|x| *x *= scale),
         }
         if let Some(bias) = norm.bias {
-            output.iter_mut().zip(weights.floats(bias)).for_each(|(x, bias)| *x += bias);
+            output.iter_mut().zip(part(bias)).for_each(|(x, bias)| *x += bias);
         }
     }
 }
 
 #[inline(always)]
-fn sum<S: Simd, const SQUARES: bool>(s: S, x: &[f32]) -> f32 {
+pub fn sum<S: Simd, const SQUARES: bool>(s: S, x: &[f32]) -> f32 {
     let mut total = s.zero();
     for lanes in x.chunks(LANES) {
         let x = s.load_some(lanes);
@@ -41,24 +48,40 @@ fn sum<S: Simd, const SQUARES: bool>(s: S, x: &[f32]) -> f32 {
     s.sum(total)
 }
 
-/// `activation(gate) * up`.
 #[inline(always)]
-pub fn gate<S: Simd>(s: S, activation: Activation, gate: S::F, up: S::F) -> S::F {
-    // Both are `x * sigmoid(y)`, since `(1 + tanh(y / 2)) / 2` is `sigmoid(y)`.
-    let y = match activation {
-        Activation::Silu => gate,
-        Activation::Gelu => {
-            const SLOPE: f32 = SQRT_2 * FRAC_2_SQRT_PI;
-            s.mul(gate, s.mul_add(s.mul(gate, gate), s.splat(SLOPE * 0.044715), s.splat(SLOPE)))
-        }
-    };
-    s.mul(s.div(gate, s.add(s.splat(1.0), s.exp2(s.mul(y, s.splat(-LOG2_E))))), up)
+pub fn activate<S: Simd>(s: S, function: Activation, x: &[f32], output: &mut [f32]) {
+    for (x, output) in x.chunks(LANES).zip(output.chunks_mut(LANES)) {
+        s.store_some(activation::apply(s, function, s.load_some(x)), output);
+    }
+}
+
+/// Multiplies each run of `a` by one column of `b`.
+#[inline(always)]
+pub fn multiply(a: &[f32], b: &[f32], output: &mut [f32]) {
+    let run = a.len() / b.len();
+    if run == 1 {
+        return output.iter_mut().zip(a.iter().zip(b)).for_each(|(output, (a, b))| *output = a * b);
+    }
+    for ((output, a), b) in output.chunks_mut(run).zip(a.chunks(run)).zip(b) {
+        output.iter_mut().zip(a).for_each(|(output, a)| *output = a * b);
+    }
+}
+
+/// Combines each column with that of a vector, which repeats.
+#[inline(always)]
+pub fn combine(output: &mut [f32], vector: &[f32], operation: impl Fn(f32, f32) -> f32) {
+    if let &[scalar] = vector {
+        return output.iter_mut().for_each(|x| *x = operation(*x, scalar));
+    }
+    for run in output.chunks_mut(vector.len()) {
+        run.iter_mut().zip(vector).for_each(|(x, &y)| *x = operation(*x, y));
+    }
 }
 
 #[inline(always)]
-pub fn gated<S: Simd>(s: S, activation: Activation, gates: &[f32], ups: &[f32], output: &mut [f32]) {
+pub fn gated<S: Simd>(s: S, function: Activation, gates: &[f32], ups: &[f32], output: &mut [f32]) {
     for ((gates, ups), output) in gates.chunks(LANES).zip(ups.chunks(LANES)).zip(output.chunks_mut(LANES)) {
-        s.store_some(gate(s, activation, s.load_some(gates), s.load_some(ups)), output);
+        s.store_some(activation::gate(s, function, s.load_some(gates), s.load_some(ups)), output);
     }
 }
 

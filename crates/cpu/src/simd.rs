@@ -76,6 +76,8 @@ pub trait Simd: Copy + Send + Sync + 'static {
     fn shift_left(self, x: Self::I, bits: usize) -> Self::I;
     fn shift_right(self, x: Self::I, bits: usize) -> Self::I;
     fn shift_right_signed(self, x: Self::I, bits: usize) -> Self::I;
+    /// Replaces each byte, which is below 16, by that entry of the table.
+    fn translate(self, table: [u8; 16], x: Self::I) -> Self::I;
 
     /// Prepares four codes a lane. They are unsigned, except that codes of 8 `bits` are signed.
     fn codes(self, bits: u32, codes: Self::I) -> Self::Codes;
@@ -117,6 +119,21 @@ pub trait Simd: Copy + Send + Sync + 'static {
         }
     }
 
+    #[inline(always)]
+    fn abs(self, x: Self::F) -> Self::F {
+        self.as_floats(self.and(self.as_words(x), self.splat_word(0x7fff_ffff)))
+    }
+
+    /// The coefficients are given from the highest power down.
+    #[inline(always)]
+    fn polynomial<const N: usize>(self, x: Self::F, coefficients: &[f32; N]) -> Self::F {
+        let mut sum = self.splat(coefficients[0]);
+        for &coefficient in &coefficients[1..] {
+            sum = self.mul_add(sum, x, self.splat(coefficient));
+        }
+        sum
+    }
+
     /// `2^x` to within a few units in the last place, for `x` from -64 to 64.
     ///
     /// Above that it stays at 2^64. Below it is exactly zero, so masked scores vanish and no
@@ -140,10 +157,7 @@ pub trait Simd: Copy + Send + Sync + 'static {
         let rounder = self.splat(ROUNDER + 127.0);
         let shifted = self.add(clamped, rounder);
         let fraction = self.sub(clamped, self.sub(shifted, rounder));
-        let mut power = self.splat(SERIES[0]);
-        for &coefficient in &SERIES[1..] {
-            power = self.mul_add(power, fraction, self.splat(coefficient));
-        }
+        let power = self.polynomial(fraction, &SERIES);
         let whole_power = self.as_floats(self.shift_left(self.as_words(shifted), 23));
         self.zero_below(x, floor, self.mul(power, whole_power))
     }

@@ -1,14 +1,14 @@
-//! The memory behind the state pools, and the op that keeps its state in a slot.
+//! The memory behind the state pools.
 
 use std::ops::Range;
 
-use oxherd_graph::{Error, Network, PoolId, StateId, StateShape, WeightId};
+use oxherd_graph::{Batch, Error, Network, PoolId, StateId, StateShape};
 
 use crate::{
     attention::CacheLayout,
     memory::{Buffer, Disjoint},
-    simd::{CACHE_LINE, Simd, vectorized},
-    step::{Matrix, Step, Target},
+    scan,
+    simd::CACHE_LINE,
 };
 
 /// Every pool's pages. A page holds all of its pool's layers, so it is one allocation.
@@ -30,6 +30,7 @@ impl States {
         let parts = network.states().iter().map(|state| {
             let size = match state.shape {
                 StateShape::Cache(heads) => CacheLayout(heads).size(),
+                StateShape::Matrices(heads) => scan::state_size(heads),
                 StateShape::Slot(floats) => floats * size_of::<f32>(),
             };
             let start = pools[state.pool.0].page_size;
@@ -70,38 +71,18 @@ impl StatePages<'_> {
         // SAFETY: pages are reached in no other way, and `States` is borrowed mutably.
         unsafe { self.pages[page as usize].share(self.bytes.clone()) }
     }
-}
 
-/// Runs [`Op::Convolve`](oxherd_graph::Op::Convolve).
-pub fn convolve<S: Simd>(step: &mut Step<S>, slots: &StatePages, taps: WeightId, x: Matrix, output: &Target) {
-    let (simd, batch, taps) = (step.simd, step.batch, step.weights.floats(taps));
-    let (width, span) = (x.width, taps.len() / x.width);
-    step.team.run(batch.sequences().len(), |sequence, _| {
-        let rows = batch.sequences().nth(sequence).unwrap_or_default();
-        if rows.is_empty() {
-            return;
+    /// Part of the slot of the sequence whose rows start at `row`, zeroed if the sequence is new.
+    ///
+    /// # Safety
+    /// As for [`Disjoint::part`].
+    #[expect(clippy::mut_from_ref)]
+    pub unsafe fn slot<T: bytemuck::Pod>(&self, batch: &Batch, row: usize, items: Range<usize>) -> &mut [T] {
+        // SAFETY: passed on to the caller.
+        let items = unsafe { self.page(batch.table(row, self.pool)[0]).part(items) };
+        if batch.rows()[row].place == 0 {
+            bytemuck::fill_zeroes(items);
         }
-        // SAFETY: the batch's check found that no other sequence has this slot.
-        let history =
-            unsafe { slots.page(batch.table(rows.start, slots.pool)[0]).part(0..(span - 1) * width) };
-        if batch.rows()[rows.start].place == 0 {
-            history.fill(0.0);
-        }
-        for row in rows {
-            // SAFETY: each row belongs to one sequence.
-            let sums = unsafe { output.cells(row, 0..width) };
-            sums.fill(0.0);
-            for (tap, earlier) in history.chunks_exact(width).chain([x.row(row)]).enumerate() {
-                let terms = earlier.iter().zip(taps.chunks_exact(span));
-                vectorized!(
-                    simd,
-                    sums.iter_mut().zip(terms).for_each(|(sum, (x, taps))| *sum += x * taps[tap])
-                );
-            }
-            if let Some(newest) = history.len().checked_sub(width) {
-                history.copy_within(width.., 0);
-                history[newest..].copy_from_slice(x.row(row));
-            }
-        }
-    });
+        items
+    }
 }

@@ -39,6 +39,11 @@ impl<'a> Target<'a> {
         Self { floats, width }
     }
 
+    /// The same floats, cut into rows of another width.
+    pub fn with_width(&self, width: usize) -> Self {
+        Self { floats: self.floats.clone(), width }
+    }
+
     /// Some columns of one row.
     ///
     /// # Safety
@@ -68,7 +73,12 @@ impl<S: Simd> Step<'_, S> {
 
     /// Shares out the node's rows, given the number of floats in each.
     pub fn for_rows(&mut self, width: usize, job: impl Fn(Range<usize>, &mut Buffer) + Sync) {
-        let (count, size) = (self.row_count(), CHUNK_FLOATS.div_ceil(width));
+        self.for_range(self.row_count(), width, job);
+    }
+
+    /// Shares out `0..count`, given the number of floats that each stands for.
+    pub fn for_range(&mut self, count: usize, width: usize, job: impl Fn(Range<usize>, &mut Buffer) + Sync) {
+        let size = CHUNK_FLOATS.div_ceil(width);
         self.team.run(count.div_ceil(size), |chunk, scratch| job(piece(chunk, size, count), scratch));
     }
 

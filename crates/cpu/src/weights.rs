@@ -2,11 +2,11 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 
-use oxherd_graph::{Error, Network, Norm, Op, Progress, Weight, WeightId};
+use oxherd_graph::{Error, Network, Progress, Role, Weight, WeightId};
 
 use crate::{
     Cpu, Panels,
-    linear::{Packing, ROWS},
+    linear::Packing,
     memory::{self, Buffer, Disjoint},
     simd::CACHE_LINE,
     step::piece,
@@ -20,8 +20,10 @@ const READS_PER_REPORT: usize = 256;
 /// The forms of one weight. A tied embedding has two.
 #[derive(Default)]
 struct Forms {
-    /// For norms, biases and taps.
+    /// For norms and biases.
     floats: Vec<f32>,
+    /// For taps and rates: with its rows as columns, so that lanes run across them.
+    transposed: Vec<f32>,
     /// For a table that is looked up, if its own bytes cannot be addressed.
     table: Option<Vec<u8>>,
     packing: Option<Packing>,
@@ -38,7 +40,7 @@ pub struct Weights {
     panels: Buffer,
 }
 
-/// A matrix for [`Op::Linear`].
+/// The matrices for a product.
 #[derive(Clone, Copy)]
 pub struct Panelled<'a> {
     pub packing: &'a Packing,
@@ -58,8 +60,7 @@ impl<'a> Panelled<'a> {
         if self.resident {
             return &self.bytes[index * size..][..size];
         }
-        let rows = &self.bytes[piece(index, ROWS * self.packing.row_size, self.bytes.len())];
-        self.packing.repack(rows, &mut scratch[..size]);
+        self.packing.repack(&self.bytes[self.packing.source(index)], &mut scratch[..size]);
         &scratch[..size]
     }
 }
@@ -68,7 +69,8 @@ impl Weights {
     pub fn load(cpu: &Cpu, network: &Arc<Network>, progress: &mut Progress) -> Result<Self, Error> {
         let weights = network.weights();
         let mut forms: Vec<Forms> = weights.iter().map(|_| Forms::default()).collect();
-        let (matrices, tables, vectors) = sort_by_use(network);
+        let [matrices, tables, vectors, per_column] =
+            [Role::Matrix, Role::Table, Role::Vector, Role::PerColumn].map(|role| used_as(network, role));
         for &id in &matrices {
             forms[id].packing = Some(Packing::new(&weights[id])?);
         }
@@ -77,6 +79,11 @@ impl Weights {
         }
         for &id in &vectors {
             forms[id].floats = weights[id].decode()?;
+        }
+        for &id in &per_column {
+            let (values, columns) = (weights[id].decode()?, weights[id].columns());
+            forms[id].transposed =
+                (0..columns).flat_map(|column| values[column..].iter().step_by(columns)).copied().collect();
         }
 
         let resident = match cpu.panels {
@@ -126,18 +133,20 @@ impl Weights {
             let weight = &weights[id];
             if let Forms { packing: Some(packing), offset: Some(offset), .. } = &self.forms[id] {
                 let panels = Disjoint::new(&mut self.panels.items_mut()[*offset..][..packing.size()]);
-                let rows_per_read = ROWS * READ_SIZE.div_ceil(packing.panel_size);
-                let reads = weight.rows().div_ceil(rows_per_read);
+                let (count, per_read) =
+                    (packing.matrices * packing.panels(), READ_SIZE.div_ceil(packing.panel_size));
+                let reads = count.div_ceil(per_read);
                 for first in (0..reads).step_by(READS_PER_REPORT) {
-                    report(before + (first * rows_per_read * packing.row_size) as u64)?;
+                    report(before + packing.source(first * per_read).start as u64)?;
                     let failure = Mutex::new(Ok(()));
                     let mut team = cpu.pool.team(cpu.pool.batch_threads, &mut scratch);
                     team.run(READS_PER_REPORT.min(reads - first), |read, bytes| {
-                        let rows = piece(first + read, rows_per_read, weight.rows());
-                        let span = |rows: usize| rows.div_ceil(ROWS) * packing.panel_size;
-                        // SAFETY: each read has rows, and so panels, of its own.
-                        let panels = unsafe { panels.part(span(rows.start)..span(rows.end)) };
-                        if let Err(error) = read_panels(weight, packing, rows, bytes, panels) {
+                        let indices = piece(first + read, per_read, count);
+                        // SAFETY: each read has panels of its own.
+                        let panels = unsafe {
+                            panels.part(indices.start * packing.panel_size..indices.end * packing.panel_size)
+                        };
+                        if let Err(error) = read_panels(weight, packing, indices, bytes, panels) {
                             *failure.lock().unwrap_or_else(PoisonError::into_inner) = Err(error);
                         }
                     });
@@ -154,17 +163,23 @@ impl Weights {
         &self.forms[id.0].floats
     }
 
+    #[inline]
+    pub fn transposed(&self, id: WeightId) -> &[f32] {
+        &self.forms[id.0].transposed
+    }
+
     /// A table's rows, or those of a matrix that is not resident.
     fn rows(&self, id: WeightId) -> &[u8] {
         let bytes = self.forms[id.0].table.as_deref().or(self.network.weights()[id.0].data.bytes());
         bytes.expect("`load` copies what cannot be addressed")
     }
 
-    /// Decodes one row of a table.
-    pub fn look_up(&self, id: WeightId, row: usize, output: &mut [f32]) {
+    /// Decodes one row of a table, times `scale`.
+    pub fn look_up(&self, id: WeightId, row: usize, scale: f32, output: &mut [f32]) {
         let weight = &self.network.weights()[id.0];
         let bytes = &self.rows(id)[row * weight.row_bytes()..][..weight.row_bytes()];
         oxherd_quant::decode(weight.data_type, bytes, output).expect("`load` checked the type");
+        output.iter_mut().for_each(|x| *x *= scale);
     }
 
     #[inline]
@@ -191,43 +206,31 @@ impl Weights {
 fn read_panels(
     weight: &Weight,
     packing: &Packing,
-    rows: std::ops::Range<usize>,
+    indices: std::ops::Range<usize>,
     bytes: &mut Vec<u8>,
     panels: &mut [u8],
 ) -> Result<(), Error> {
+    let rows = packing.first_row(indices.start)..packing.first_row(indices.end);
     bytes.resize(rows.len() * packing.row_size, 0);
     weight.read_rows(rows.start, bytes)?;
-    for (rows, panel) in bytes.chunks(ROWS * packing.row_size).zip(panels.chunks_mut(packing.panel_size)) {
+    let mut rest = &bytes[..];
+    for (index, panel) in indices.zip(panels.chunks_mut(packing.panel_size)) {
+        let rows;
+        (rows, rest) = rest.split_at(packing.source(index).len());
         packing.repack(rows, panel);
     }
     Ok(())
 }
 
-/// The indices of the weights that are multiplied, looked up and read as floats, in order of use.
-fn sort_by_use(network: &Network) -> (Vec<usize>, Vec<usize>, Vec<usize>) {
-    let mut lists = [(); 3].map(|()| (Vec::new(), vec![false; network.weights().len()]));
-    let [matrices, tables, vectors] = &mut lists;
-    let note = |(list, seen): &mut (Vec<usize>, Vec<bool>), ids: &[Option<WeightId>]| {
-        list.extend(
-            ids.iter().flatten().map(|id| id.0).filter(|&id| !std::mem::replace(&mut seen[id], true)),
-        );
-    };
-    let of_norm = |norm: &Norm| [norm.weight, norm.bias];
+/// The indices of the weights that some op reads in this role, in order of use.
+fn used_as(network: &Network, wanted: Role) -> Vec<usize> {
+    let (mut found, mut seen) = (Vec::new(), vec![false; network.weights().len()]);
     for node in network.graphs().iter().flat_map(|graph| &graph.nodes) {
-        match &node.op {
-            Op::Embed { table, .. } => note(tables, &[*table]),
-            Op::Norm(norm) => note(vectors, &of_norm(norm)),
-            Op::Convolve { taps, .. } => note(vectors, &[Some(*taps)]),
-            Op::Linear(linear) => {
-                note(vectors, &linear.norm.as_ref().map(of_norm).unwrap_or_default());
-                for projection in &linear.projections {
-                    note(matrices, &[Some(projection.weight)]);
-                    note(vectors, &[projection.bias]);
-                }
+        node.op.weights(|id, role| {
+            if role == wanted && !std::mem::replace(&mut seen[id.0], true) {
+                found.push(id.0);
             }
-            _ => {}
-        }
+        });
     }
-    let [matrices, tables, vectors] = lists.map(|(list, _)| list);
-    (matrices, tables, vectors)
+    found
 }

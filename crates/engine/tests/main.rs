@@ -47,17 +47,17 @@ fn network(kind: Kind) -> Network {
     let mut x = b.embed(table, 1.0);
     if kind == Kind::Hybrid {
         let taps = weight(&mut b, "taps", 3, WIDTH);
-        x = b.convolve(x, taps);
+        x = b.convolve(x, taps, 1, None, None);
     }
     for window in [(kind == Kind::Windowed).then_some(40), None] {
         let cache = b.cache(Pool::Paged { window }, HEADS);
         b.store(cache, x, x);
-        let mixed = b.attention(x, cache, 0.5);
+        let mixed = b.attention(x, oxherd_graph::Attention::new(cache, 0.5));
         x = b.add(x, mixed);
     }
     let encoded = (kind == Kind::EncoderDecoder).then(|| b.cache(Pool::Encoder, HEADS));
     if let Some(encoded) = encoded {
-        let mixed = b.attention(x, encoded, 0.5);
+        let mixed = b.attention(x, oxherd_graph::Attention::new(encoded, 0.5));
         x = b.add(x, mixed);
     }
     let head = weight(&mut b, "output", WIDTH, VOCABULARY);

@@ -143,6 +143,11 @@ impl Batch {
         self.sequences.iter().map(|sequence| sequence.rows.clone())
     }
 
+    /// The rows of one sequence.
+    pub fn sequence(&self, index: usize) -> Range<usize> {
+        self.sequences[index].rows.clone()
+    }
+
     /// The index of a row's sequence.
     pub fn owner(&self, row: usize) -> usize {
         self.owners[row]

@@ -5,8 +5,9 @@ mod shapes;
 use std::{collections::HashMap, mem, ops::Range};
 
 use crate::{
-    Activation, Angles, Error, Finish, Graph, Heads, Linear, Network, Node, Norm, Op, Pairing, Pool, PoolId,
-    Projection, Rows, State, StateId, StateShape, Value, ValueId, Weight, WeightId,
+    Activation, Angles, Attention, Convolve, Error, Experts, Finish, Graph, Heads, Key, KeySharing, Linear,
+    Network, Node, Norm, Op, Pairing, Pool, PoolId, Projection, Rows, Rule, Scan, Span, State, StateId,
+    StateShape, Value, ValueId, Weight, WeightId,
 };
 
 /// Builds a [`Network`], one op at a time.
@@ -124,16 +125,73 @@ impl Builder {
         self.graph.nodes.push(Node { op, inputs, outputs: Vec::new() });
     }
 
-    /// See [`Op::Attention`].
-    pub fn attention(&mut self, queries: ValueId, state: StateId, scale: f32) -> ValueId {
-        self.node(Op::Attention { state, scale }, &[queries])
+    /// See [`Attention`].
+    pub fn attention(&mut self, queries: ValueId, attention: Attention) -> ValueId {
+        self.node(Op::Attention(attention), &[queries])
     }
 
-    /// See [`Op::Convolve`]. It declares its own slot.
-    pub fn convolve(&mut self, x: ValueId, taps: WeightId) -> ValueId {
-        let earlier_rows = self.network.weights[taps.0].columns().saturating_sub(1);
+    /// See [`Op::LookUp`].
+    pub fn look_up(&mut self, table: WeightId, key: Key, scale: f32) -> ValueId {
+        self.node(Op::LookUp { table, key, scale }, &[])
+    }
+
+    /// See [`Op::BlockLinear`].
+    pub fn block_linear(&mut self, x: ValueId, weight: WeightId) -> ValueId {
+        self.node(Op::BlockLinear(weight), &[x])
+    }
+
+    /// See [`Experts`]. `scores` has a column for each expert.
+    pub fn experts(&mut self, x: ValueId, scores: ValueId, experts: Experts) -> ValueId {
+        self.node(Op::Experts(Box::new(experts)), &[x, scores])
+    }
+
+    /// See [`Convolve`]. It declares its own slot.
+    pub fn convolve(
+        &mut self,
+        x: ValueId,
+        taps: WeightId,
+        dilation: usize,
+        bias: Option<WeightId>,
+        activation: Option<Activation>,
+    ) -> ValueId {
+        let earlier_rows = self.network.weights[taps.0].columns().saturating_sub(1).saturating_mul(dilation);
         let state = self.state(Pool::Slot, StateShape::Slot(earlier_rows.saturating_mul(self.width(x))));
-        self.node(Op::Convolve { state, taps }, &[x])
+        self.node(Op::Convolve(Convolve { state, taps, dilation, bias, activation }), &[x])
+    }
+
+    /// See [`Scan`]. `inputs` are the queries, keys and values, then the rule's. It declares its own slot.
+    pub fn scan(&mut self, inputs: &[ValueId], rule: Rule, heads: Heads, sharing: KeySharing) -> ValueId {
+        let state = self.state(Pool::Slot, StateShape::Matrices(heads));
+        self.node(Op::Scan(Scan { state, rule, heads, sharing }), inputs)
+    }
+
+    /// `activation(x)`.
+    pub fn activate(&mut self, activation: Activation, x: ValueId) -> ValueId {
+        self.node(Op::Activate(activation), &[x])
+    }
+
+    /// See [`Op::Multiply`].
+    pub fn multiply(&mut self, a: ValueId, b: ValueId) -> ValueId {
+        self.node(Op::Multiply, &[a, b])
+    }
+
+    /// See [`Op::Affine`].
+    pub fn affine(&mut self, x: ValueId, scale: Option<WeightId>, shift: Option<WeightId>) -> ValueId {
+        self.node(Op::Affine { scale, shift }, &[x])
+    }
+
+    /// The sum of each run of `width` columns.
+    pub fn sum_runs(&mut self, x: ValueId, width: usize) -> ValueId {
+        self.node(Op::SumRuns(width), &[x])
+    }
+
+    /// Puts columns of several values side by side: it joins, repeats, and takes heads apart.
+    pub fn gather(&mut self, parts: impl IntoIterator<Item = (ValueId, Range<usize>)>) -> ValueId {
+        let mut inputs = Vec::new();
+        let spans =
+            parts.into_iter().map(|(value, columns)| Span { input: index_in(&mut inputs, value), columns });
+        let spans = spans.collect();
+        self.node(Op::Gather(spans), &inputs)
     }
 
     /// `activation(gate) * up`.
@@ -153,18 +211,14 @@ impl Builder {
 
     /// Some of the columns of `x`.
     pub fn columns(&mut self, x: ValueId, columns: Range<usize>) -> ValueId {
-        self.node(Op::Columns(columns), &[x])
+        self.gather([(x, columns)])
     }
 
     fn state(&mut self, pool: Pool, shape: StateShape) -> StateId {
         if let Err(reason) = shapes::check_state(pool, shape) {
             self.fail(self.scoped("state"), reason);
         }
-        let pools = &mut self.network.pools;
-        let index = pools.iter().position(|&other| other == pool).unwrap_or_else(|| {
-            pools.push(pool);
-            pools.len() - 1
-        });
+        let index = index_in(&mut self.network.pools, pool);
         self.network.states.push(State { pool: PoolId(index), shape });
         StateId(self.network.states.len() - 1)
     }
@@ -200,6 +254,7 @@ impl Builder {
     fn default_name(&self, op: &Op) -> String {
         let weight = match op {
             Op::Embed { table, .. } => *table,
+            Op::LookUp { table: weight, .. } | Op::BlockLinear(weight) => Some(*weight),
             Op::Norm(norm) => norm.weight,
             Op::Linear(linear) => Some(linear.projections[0].weight),
             _ => None,
@@ -223,4 +278,12 @@ impl Builder {
     fn fail(&mut self, name: String, reason: String) {
         self.error.get_or_insert(Error::Shape { name, reason });
     }
+}
+
+/// The index of an item, which is added if it is new.
+fn index_in<T: PartialEq>(items: &mut Vec<T>, item: T) -> usize {
+    items.iter().position(|other| *other == item).unwrap_or_else(|| {
+        items.push(item);
+        items.len() - 1
+    })
 }

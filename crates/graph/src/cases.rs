@@ -2,6 +2,7 @@
 //!
 //! Sizes are uneven on purpose: a case is there to reach the tails and boundaries of a kernel.
 
+mod mixers;
 mod runner;
 
 use std::sync::Arc;
@@ -9,7 +10,8 @@ use std::sync::Arc;
 use oxherd_quant::DataType;
 
 use crate::{
-    Activation, Angles, Builder, Heads, Network, Norm, NormKind, Pairing, Pool, ValueId, Weight, WeightId,
+    Activation, Angles, Attention, Builder, Heads, Key, Network, Norm, NormKind, Pairing, Pool, ValueId,
+    Weight, WeightId,
 };
 
 /// For an op whose only error is f32's rounding, as a share of the largest output.
@@ -53,6 +55,7 @@ pub fn all() -> Vec<Case> {
     cases.extend(row_ops());
     cases.extend(rotary());
     cases.extend(attention());
+    cases.extend(mixers::all());
     cases.extend([cross_attention(), fused(DataType::F32, FLOAT), fused(DataType::Q8_0, 2.0 * ROUNDED)]);
     cases
 }
@@ -111,6 +114,7 @@ fn extreme_codes(data_type: DataType, width: usize) -> Case {
     let codes = match data_type {
         DataType::Q4_0 | DataType::Q5_0 | DataType::Q8_0 => 2..size,
         DataType::Q6K => 0..size - 2,
+        _ if size == 17 => 1..size,
         _ => 4..size,
     };
     for (row, fill) in bytes.chunks_mut(row_size).zip(FILLS) {
@@ -154,20 +158,51 @@ fn row_ops() -> Vec<Case> {
             }));
         }
     }
-    for activation in [Activation::Silu, Activation::Gelu] {
-        for reach in [4.0, 1000.0] {
+    cases.push(case("norm over 18, weight over 90", Inputs::Uniform(1.0), |b| {
+        let (x, norm) = (b.vectors(90), norm(b, NormKind::Layer, 90, true, true));
+        b.norm(x, Norm { width: 18, ..norm })
+    }));
+    for activation in [
+        Activation::Silu,
+        Activation::Gelu,
+        Activation::GeluErf,
+        Activation::Relu,
+        Activation::ReluSquared,
+        Activation::Sigmoid,
+        Activation::Tanh { cap: 3.0 },
+        Activation::Softplus,
+        Activation::Exp,
+        Activation::ClampedSilu { slope: 1.7, limit: 2.5 },
+    ] {
+        for reach in [4.0, if activation == Activation::Exp { 40.0 } else { 1000.0 }] {
             cases.push(case(format!("gated {activation:?} up to {reach}"), Inputs::Uniform(reach), |b| {
                 let [gate, up] = parts(b, [37, 37]);
                 b.gated(activation, gate, up)
             }));
         }
-    }
-    for taps in [1, 4] {
-        cases.push(case(format!("convolve with {taps} taps"), Inputs::Uniform(1.0), |b| {
-            let (x, taps) = (b.vectors(21), random(b, "taps", DataType::F32, &[taps, 21]));
-            b.convolve(x, taps)
+        cases.push(case(format!("activate {activation:?}"), Inputs::Uniform(4.0), |b| {
+            let x = b.vectors(37);
+            b.activate(activation, x)
         }));
     }
+    cases.push(case("multiply, affine, sum and gather", Inputs::Uniform(1.0), |b| {
+        let [x, y, factors] = parts(b, [42, 42, 2]);
+        let (scale, shift) =
+            (random(b, "scale", DataType::F32, &[21]), random(b, "shift", DataType::F32, &[1]));
+        let product = b.multiply(x, y);
+        let results =
+            [b.multiply(product, factors), b.affine(x, Some(scale), Some(shift)), b.sum_runs(y, 21)];
+        b.gather([(results[0], 0..42), (results[1], 0..42), (results[2], 0..2), (results[0], 5..9)])
+    }));
+    cases.push(case("look up by token and position", Inputs::Tokens(11), |b| {
+        let tables = ["table", "further", "positions"].map(|name| random(b, name, DataType::Q8_0, &[32, 45]));
+        let rows = [
+            b.embed(tables[0], 1.0),
+            b.look_up(tables[1], Key::TokenOr(7), 2.0),
+            b.look_up(tables[2], Key::Position, 1.0),
+        ];
+        b.gather(rows.map(|row| (row, 0..32)))
+    }));
     cases
 }
 
@@ -212,7 +247,7 @@ fn attention() -> Vec<Case> {
             let cache = b.cache(Pool::Paged { window }, Heads { count, key_width, value_width });
             b.store(cache, keys, values);
             // Two layers that share a cache.
-            let (first, second) = (b.attention(first, cache, scale), b.attention(second, cache, scale));
+            let (first, second) = (b.attention(first, Attention::new(cache, scale)), b.attention(second, Attention::new(cache, scale)));
             b.add(first, second)
         });
         // A score's rounding error grows with its size.
@@ -228,7 +263,7 @@ fn cross_attention() -> Case {
         b.store(cache, keys, values);
         b.next_graph("decoder");
         let queries = b.vectors(32);
-        b.attention(queries, cache, 1.0)
+        b.attention(queries, Attention::new(cache, 1.0))
     });
     Case { length: 70, ..case }
 }
@@ -247,13 +282,14 @@ fn fused(data_type: DataType, tolerance: f32) -> Case {
         let (keys, values) = (linear(b, h, "k", DataType::F16, 16), linear(b, h, "v", data_type, 24));
         let cache = b.cache(Pool::Paged { window: None }, Heads { count: 1, key_width: 16, value_width: 24 });
         b.store(cache, keys, values);
-        let mixed = b.attention(queries, cache, 4.0);
+        let mixed = b.attention(queries, Attention::new(cache, 4.0));
         let mixed = linear(b, mixed, "o", data_type, 96);
         let x = b.add(x, mixed);
         let h = b.norm(x, norm);
         let (gate, up) = (linear(b, h, "gate", data_type, 70), linear(b, h, "up", DataType::BF16, 70));
         let h = b.gated(Activation::Silu, gate, up);
-        linear(b, h, "down", DataType::F32, 50)
+        let h = linear(b, h, "down", DataType::F32, 50);
+        b.activate(Activation::Tanh { cap: 0.1 }, h)
     });
     Case { tolerance: tolerance.max(CACHED), ..case }
 }

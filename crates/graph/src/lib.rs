@@ -24,7 +24,10 @@ pub use builder::Builder;
 pub use device::{Device, Program, Progress};
 pub use error::Error;
 pub use network::{Graph, GraphId, Network, Node, Output, Rows, Value, ValueId};
-pub use op::{Activation, Angles, Finish, Linear, Norm, NormKind, Op, Pairing, Projection};
+pub use op::{
+    Activation, Angles, Attention, Convolve, DistanceBias, ExpertGroups, ExpertMatrix, Experts, Finish, Key,
+    KeySharing, Linear, Norm, NormKind, Op, Pairing, Projection, Role, Routing, Rule, Scan, Scoring, Span,
+};
 pub use passes::Plan;
 pub use reference::Reference;
 pub use state::{Heads, PAGE, Pool, PoolId, State, StateId, StateShape};

@@ -146,6 +146,12 @@ impl Network {
         Ok(graph.add_output(name, value, Rows::All))
     }
 
+    /// Drops a graph's other outputs. [`optimize`](Self::optimize) then drops the nodes that only they
+    /// needed, and no device loads those nodes' weights.
+    pub fn keep_outputs(&mut self, graph: GraphId, names: &[&str]) {
+        self.graphs[graph.0].outputs.retain(|output| names.contains(&output.name.as_str()));
+    }
+
     /// Runs the passes that make a step faster and leave every bit of its outputs as it was.
     #[must_use]
     pub fn optimize(mut self) -> Self {

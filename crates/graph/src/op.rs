@@ -1,6 +1,14 @@
 //! The closed set of ops. Every value is a matrix of f32 with one row for each row of the batch.
 
+mod attention;
+mod experts;
+mod recurrent;
+
 use std::ops::Range;
+
+pub use attention::{Angles, Attention, DistanceBias, Pairing};
+pub use experts::{ExpertGroups, ExpertMatrix, Experts, Routing, Scoring};
+pub use recurrent::{Convolve, KeySharing, Rule, Scan};
 
 use crate::{StateId, WeightId};
 
@@ -14,10 +22,22 @@ pub enum Op {
         /// Multiplies looked-up rows.
         scale: f32,
     },
+    /// No inputs. A row of a further table, times `scale`.
+    LookUp {
+        /// The table.
+        table: WeightId,
+        /// What picks the row.
+        key: Key,
+        /// Multiplies it.
+        scale: f32,
+    },
     /// `x`.
     Norm(Norm),
     /// `x`, then the residual where the finish has one.
     Linear(Linear),
+    /// `x`. Cuts it into one run of columns for each matrix of a three-dimensional weight, and puts
+    /// their products side by side.
+    BlockLinear(WeightId),
     /// No inputs. The cosine of each of a row's rotary angles, then the sine of each.
     Angles(Angles),
     /// `x`, angles. Turns pairs at the start of each head, and copies the rest of the head.
@@ -29,29 +49,35 @@ pub enum Op {
     },
     /// Keys, values. Writes them to the cache at each row's place, and has no output.
     Store(StateId),
-    /// Queries. Softmax attention over the cached keys that each row sees. Consecutive query heads
-    /// share a key-value head.
-    Attention {
-        /// The cache, which a [`Store`](Op::Store) has filled.
-        state: StateId,
-        /// Multiplies the scores.
-        scale: f32,
-    },
-    /// `x`. A causal convolution of each column along the sequence, whose slot holds earlier rows.
-    Convolve {
-        /// The slot.
-        state: StateId,
-        /// One row of taps for each column of `x`, oldest first.
-        taps: WeightId,
-    },
+    /// Queries.
+    Attention(Attention),
+    /// `x`, the router's scores.
+    Experts(Box<Experts>),
+    /// `x`.
+    Convolve(Convolve),
+    /// Queries, keys, values, and then the inputs of its [`Rule`].
+    Scan(Scan),
+    /// `x`.
+    Activate(Activation),
     /// `gate`, `up`. Gives `activation(gate) * up`.
     Gated(Activation),
     /// `a`, `b`.
     Add,
+    /// `a`, `b`. Where `b` is narrower, each of its columns multiplies a run of `a`'s.
+    Multiply,
     /// `x`. Multiplies it by a constant.
     Scale(f32),
-    /// `x`. Keeps these columns.
-    Columns(Range<usize>),
+    /// `x`. Gives `x * scale + shift`. A vector that is shorter than `x` is repeated along it.
+    Affine {
+        /// Multiplies each column.
+        scale: Option<WeightId>,
+        /// Added to each column.
+        shift: Option<WeightId>,
+    },
+    /// `x`. The sum of each run of this many columns.
+    SumRuns(usize),
+    /// Any number of values. Puts spans of their columns side by side.
+    Gather(Vec<Span>),
     /// `x`. Keeps the batch's wanted rows.
     Select,
 }
@@ -61,17 +87,25 @@ impl Op {
     pub fn name(&self) -> &'static str {
         match self {
             Op::Embed { .. } => "embed",
+            Op::LookUp { .. } => "look_up",
             Op::Norm(_) => "norm",
+            Op::BlockLinear(_) => "block_linear",
             Op::Linear(_) => "linear",
             Op::Angles(_) => "angles",
             Op::Rotate { .. } => "rotate",
             Op::Store(_) => "store",
-            Op::Attention { .. } => "attention",
-            Op::Convolve { .. } => "convolve",
+            Op::Attention(_) => "attention",
+            Op::Experts(_) => "experts",
+            Op::Convolve(_) => "convolve",
+            Op::Scan(_) => "scan",
+            Op::Activate(_) => "activate",
+            Op::Multiply => "multiply",
+            Op::Affine { .. } => "affine",
+            Op::SumRuns(_) => "sum_runs",
             Op::Gated(_) => "gated",
             Op::Add => "add",
             Op::Scale(_) => "scale",
-            Op::Columns(_) => "columns",
+            Op::Gather(_) => "gather",
             Op::Select => "select",
         }
     }
@@ -79,13 +113,105 @@ impl Op {
     /// The state that the op changes. Such an op must see every row, wanted or not.
     pub fn writes(&self) -> Option<StateId> {
         match *self {
-            Op::Store(state) | Op::Convolve { state, .. } => Some(state),
+            Op::Store(state) | Op::Convolve(Convolve { state, .. }) | Op::Scan(Scan { state, .. }) => {
+                Some(state)
+            }
             _ => None,
+        }
+    }
+
+    /// Calls `visit` with each weight that the op reads.
+    pub fn weights(&self, mut visit: impl FnMut(WeightId, Role)) {
+        let mut visit =
+            |role, weights: &[Option<WeightId>]| weights.iter().flatten().for_each(|&id| visit(id, role));
+        match self {
+            Op::Embed { table, .. } => visit(Role::Table, &[*table]),
+            Op::LookUp { table, .. } => visit(Role::Table, &[Some(*table)]),
+            Op::Norm(norm) => visit(Role::Vector, &[norm.weight, norm.bias]),
+            Op::Linear(linear) => {
+                linear.norm.iter().for_each(|norm| visit(Role::Vector, &[norm.weight, norm.bias]));
+                for projection in &linear.projections {
+                    visit(Role::Matrix, &[Some(projection.weight)]);
+                    visit(Role::Vector, &[projection.bias]);
+                }
+            }
+            Op::BlockLinear(weight) => visit(Role::Matrix, &[Some(*weight)]),
+            Op::Attention(attention) => visit(Role::Vector, &[attention.sinks]),
+            Op::Experts(experts) => {
+                visit(Role::Vector, &[experts.routing.bias, experts.routing.expert_scales]);
+                for matrix in experts.gate.iter().chain([&experts.up, &experts.down]) {
+                    visit(Role::Matrix, &[Some(matrix.weight)]);
+                    visit(Role::Vector, &[matrix.bias]);
+                }
+            }
+            Op::Convolve(convolve) => {
+                visit(Role::PerColumn, &[Some(convolve.taps)]);
+                visit(Role::Vector, &[convolve.bias]);
+            }
+            Op::Scan(scan) => match scan.rule {
+                Rule::Selective { rates } => visit(Role::PerColumn, &[Some(rates)]),
+                Rule::Wkv { bonus } => visit(Role::Vector, &[Some(bonus)]),
+                Rule::Decay | Rule::Delta => {}
+            },
+            Op::Affine { scale, shift } => visit(Role::Vector, &[*scale, *shift]),
+            Op::Angles(_)
+            | Op::Rotate { .. }
+            | Op::Store(_)
+            | Op::Activate(_)
+            | Op::Gated(_)
+            | Op::Add
+            | Op::Multiply
+            | Op::Scale(_)
+            | Op::SumRuns(_)
+            | Op::Gather(_)
+            | Op::Select => {}
         }
     }
 }
 
-/// Normalizes each run of `width` columns, then applies a weight and a bias of that width.
+/// What an op does with a weight, which decides how a back end keeps it and whether it may be quantized.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// Multiplies by it.
+    Matrix,
+    /// Looks up its rows.
+    Table,
+    /// Reads it as a flat run of floats.
+    Vector,
+    /// Reads one short row of floats for each column of a value.
+    PerColumn,
+}
+
+/// What picks a row of a table.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Key {
+    /// The row's token, or this one where the row is a supplied vector.
+    TokenOr(u32),
+    /// The row's position on the first axis.
+    Position,
+}
+
+impl Key {
+    /// The index for one row.
+    pub fn of(self, row: &crate::Row) -> usize {
+        match (self, row.input) {
+            (Self::Position, _) => row.position[0].cast_unsigned() as usize,
+            (Self::TokenOr(_), crate::Input::Token(token)) | (Self::TokenOr(token), _) => token as usize,
+        }
+    }
+}
+
+/// Some columns of one of a node's inputs.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Span {
+    /// The index of the input.
+    pub input: usize,
+    /// Its columns.
+    pub columns: Range<usize>,
+}
+
+/// Normalizes each run of `width` columns, then applies a weight and a bias, which have either
+/// that width or the whole row's.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Norm {
     /// Whether the mean is taken out first.
@@ -130,54 +256,48 @@ pub struct Projection {
 }
 
 /// What a [`Linear`] does with its products.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Finish {
     /// Each is an output.
     Separate,
     /// The one product is added to the second input.
     Residual,
+    /// The one product is the input of an [`Op::Activate`].
+    Activated(Activation),
     /// The two products are the inputs of an [`Op::Gated`].
     Gated(Activation),
 }
 
 /// An element-wise function.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Activation {
     /// `x * sigmoid(x)`.
     Silu,
     /// GELU in its tanh form.
     Gelu,
-}
-
-/// Rotary angles. Every kind of scaling is already folded into these numbers.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Angles {
-    /// For each pair, radians per position.
-    pub frequencies: Vec<f64>,
-    /// For each pair, the axis of [`Row::position`](crate::Row::position) that it follows.
-    pub axes: Vec<u8>,
-    /// Multiplies every cosine and sine.
-    pub magnitude: f32,
-}
-
-impl Angles {
-    /// Writes the op's row for one position. The angle is taken in f64, because f32 has too few
-    /// digits for the phase at a position of 100,000.
-    pub fn evaluate(&self, position: [i32; crate::AXES], row: &mut [f32]) {
-        let (cosines, sines) = row.split_at_mut(self.frequencies.len());
-        for (pair, (frequency, &axis)) in self.frequencies.iter().zip(&self.axes).enumerate() {
-            let (sine, cosine) = (f64::from(position[usize::from(axis)]) * frequency).sin_cos();
-            cosines[pair] = cosine as f32 * self.magnitude;
-            sines[pair] = sine as f32 * self.magnitude;
-        }
-    }
-}
-
-/// Which two columns of a head turn together.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Pairing {
-    /// Columns `2i` and `2i + 1`, as in GGUF's `llama`.
-    Adjacent,
-    /// Columns `i` and `i + pairs`, as in GPT-NeoX.
-    Halves,
+    /// GELU as defined, with the error function.
+    GeluErf,
+    /// `max(x, 0)`.
+    Relu,
+    /// `max(x, 0)` squared.
+    ReluSquared,
+    /// `1 / (1 + exp(-x))`.
+    Sigmoid,
+    /// `cap * tanh(x / cap)`, which is plain tanh for a cap of 1.
+    Tanh {
+        /// The bound of the result.
+        cap: f32,
+    },
+    /// `ln(1 + exp(x))`.
+    Softplus,
+    /// `exp(x)`. A back end may stop at 2^64.
+    Exp,
+    /// `y * sigmoid(slope * y)`, where `y` is `min(x, limit)`. As a gate, it multiplies not `up` but
+    /// one plus `up` clamped to the limit.
+    ClampedSilu {
+        /// Multiplies the sigmoid's argument.
+        slope: f32,
+        /// The bound of both inputs.
+        limit: f32,
+    },
 }

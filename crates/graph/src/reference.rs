@@ -3,13 +3,20 @@
 //! It decodes all weights to f32, sums in f64, and rounds nothing but values and the cache. Keep it
 //! plain: it is meant to be read, and too slow for anything but tests.
 
-use std::{collections::HashMap, f64::consts::PI, sync::Arc};
+mod experts;
+mod stateful;
+
+use std::{
+    collections::HashMap,
+    f64::consts::{PI, SQRT_2},
+    sync::Arc,
+};
 
 use half::f16;
 
 use crate::{
     Activation, Batch, Device, Error, Finish, Graph, GraphId, Input, Linear, Network, Node, Norm, NormKind,
-    Op, PAGE, Pairing, PoolId, Program, Progress, Projection, StateId, StateShape, WeightId,
+    Op, Pairing, PoolId, Program, Progress, Projection, StateId, WeightId,
 };
 
 /// The device that every other one is compared with.
@@ -99,6 +106,13 @@ impl Interpreter {
                 }
                 Input::Vector(index) => batch.vector(index).to_vec(),
             },
+            Op::LookUp { table, key, scale } => {
+                self.weight_row(table, key.of(&batch.rows()[row])).iter().map(|x| x * scale).collect()
+            }
+            Op::BlockLinear(weight) => {
+                let runs = inputs[0].chunks(self.network.weights[weight.0].columns());
+                runs.enumerate().flat_map(|(matrix, x)| self.project(weight, None, matrix, x)).collect()
+            }
             Op::Norm(norm) => self.norm(norm, inputs[0]),
             Op::Linear(ref linear) => return self.linear(linear, inputs),
             Op::Angles(ref angles) => {
@@ -113,12 +127,30 @@ impl Interpreter {
                 self.cache.insert(cell, [round(inputs[0]), round(inputs[1])]);
                 return Vec::new();
             }
-            Op::Attention { state, scale } => self.attention(state, scale, inputs[0], batch, row),
-            Op::Convolve { state, taps } => self.convolve(state, taps, inputs[0], batch, row),
+            Op::Attention(ref attention) => self.attention(attention, inputs[0], batch, row),
+            Op::Experts(ref experts) => self.experts(experts, inputs[0], inputs[1]),
+            Op::Convolve(convolve) => self.convolve(convolve, inputs[0], batch, row),
+            Op::Scan(scan) => self.scan(scan, inputs, batch, row),
+            Op::Activate(activation) => activated(activation, inputs[0]),
+            Op::Multiply => {
+                let run = inputs[0].len() / inputs[1].len();
+                inputs[0].iter().enumerate().map(|(i, a)| a * inputs[1][i / run]).collect()
+            }
+            Op::Affine { scale, shift } => {
+                let columns = inputs[0].iter().map(|&x| f64::from(x)).enumerate();
+                columns
+                    .map(|(i, x)| (x * self.element(scale, i, 1.0) + self.element(shift, i, 0.0)) as f32)
+                    .collect()
+            }
+            Op::SumRuns(width) => {
+                inputs[0].chunks(width).map(|run| dot(run, &vec![1.0; width]) as f32).collect()
+            }
             Op::Gated(activation) => gated(activation, inputs[0], inputs[1]),
             Op::Add => add(inputs[0], inputs[1]),
             Op::Scale(factor) => inputs[0].iter().map(|x| x * factor).collect(),
-            Op::Columns(ref columns) => inputs[0][columns.clone()].to_vec(),
+            Op::Gather(ref spans) => {
+                spans.iter().flat_map(|span| &inputs[span.input][span.columns.clone()]).copied().collect()
+            }
             Op::Select => inputs[0].to_vec(),
         };
         vec![result]
@@ -129,9 +161,9 @@ impl Interpreter {
         &self.weights[weight.0][row * columns..][..columns]
     }
 
-    /// One value of a vector that may be absent.
+    /// One value of a vector that may be absent, and that repeats.
     fn element(&self, vector: Option<WeightId>, index: usize, absent: f64) -> f64 {
-        vector.map_or(absent, |id| f64::from(self.weights[id.0][index]))
+        vector.map_or(absent, |id| f64::from(self.weights[id.0][index % self.weights[id.0].len()]))
     }
 
     fn norm(&self, norm: Norm, x: &[f32]) -> Vec<f32> {
@@ -143,7 +175,7 @@ impl Interpreter {
                 NormKind::Layer => run.clone().sum::<f64>() / norm.width as f64,
             };
             let square = run.clone().map(|x| (x - mean).powi(2)).sum::<f64>() / norm.width as f64;
-            for (i, x) in run.enumerate() {
+            for (i, x) in (result.len()..).zip(run) {
                 let unit = (x - mean) / (square + f64::from(norm.epsilon)).sqrt();
                 result.push(
                     (unit * self.element(norm.weight, i, 1.0) + self.element(norm.bias, i, 0.0)) as f32,
@@ -155,58 +187,21 @@ impl Interpreter {
 
     fn linear(&self, linear: &Linear, inputs: &[&[f32]]) -> Vec<Vec<f32>> {
         let x = linear.norm.map_or_else(|| inputs[0].to_vec(), |norm| self.norm(norm, inputs[0]));
-        let project = |&Projection { weight, bias }| -> Vec<f32> {
-            let rows = 0..self.network.weights[weight.0].rows();
-            rows.map(|i| (dot(self.weight_row(weight, i), &x) + self.element(bias, i, 0.0)) as f32).collect()
-        };
+        let project = |&Projection { weight, bias }| self.project(weight, bias, 0, &x);
         let products: Vec<_> = linear.projections.iter().map(project).collect();
         match linear.finish {
             Finish::Separate => products,
             Finish::Residual => vec![add(&products[0], inputs[1])],
+            Finish::Activated(activation) => vec![activated(activation, &products[0])],
             Finish::Gated(activation) => vec![gated(activation, &products[0], &products[1])],
         }
     }
 
-    fn cell(&self, state: StateId, batch: &Batch, row: usize, place: usize) -> Cell {
-        (state, batch.table(row, self.network.states[state.0].pool)[place / PAGE], place % PAGE)
-    }
-
-    fn attention(&self, id: StateId, scale: f32, queries: &[f32], batch: &Batch, row: usize) -> Vec<f32> {
-        let state = self.network.states[id.0];
-        let StateShape::Cache(heads) = state.shape else { unreachable!("the builder checks the shape") };
-        let places = batch.keys(row, self.network.pools[state.pool.0]);
-        let seen: Vec<_> = places.map(|place| &self.cache[&self.cell(id, batch, row, place)]).collect();
-        let group = queries.len() / heads.key_width / heads.count;
-
-        let mut result = Vec::new();
-        for (index, query) in queries.chunks(heads.key_width).enumerate() {
-            let head = index / group;
-            let score = |keys: &[f32]| dot(query, &keys[head * heads.key_width..]) * f64::from(scale);
-            let scores: Vec<f64> = seen.iter().map(|[keys, _]| score(keys)).collect();
-            let highest = scores.iter().copied().fold(f64::MIN, f64::max);
-            let shares: Vec<f64> = scores.iter().map(|score| (score - highest).exp()).collect();
-            let total: f64 = shares.iter().sum();
-            for column in head * heads.value_width..(head + 1) * heads.value_width {
-                let terms =
-                    seen.iter().zip(&shares).map(|([_, values], share)| f64::from(values[column]) * share);
-                result.push((terms.sum::<f64>() / total) as f32);
-            }
-        }
-        result
-    }
-
-    fn convolve(&mut self, state: StateId, taps: WeightId, x: &[f32], batch: &Batch, row: usize) -> Vec<f32> {
-        let slot = (state, batch.table(row, self.network.states[state.0].pool)[0]);
-        let earlier_rows = self.network.weights[taps.0].columns() - 1;
-        let mut history = match batch.rows()[row].place {
-            0 => vec![0.0; earlier_rows * x.len()],
-            _ => self.slots[&slot].clone(),
-        };
-        history.extend(x);
-        let column = |i: usize| history[i..].iter().step_by(x.len()).copied().collect::<Vec<_>>();
-        let result = (0..x.len()).map(|i| dot(self.weight_row(taps, i), &column(i)) as f32).collect();
-        self.slots.insert(slot, history.split_off(x.len()));
-        result
+    /// The product with one of a weight's matrices.
+    fn project(&self, weight: WeightId, bias: Option<WeightId>, matrix: usize, x: &[f32]) -> Vec<f32> {
+        let count = self.network.weights[weight.0].matrix_rows();
+        let rows = matrix * count..(matrix + 1) * count;
+        rows.map(|i| (dot(self.weight_row(weight, i), x) + self.element(bias, i, 0.0)) as f32).collect()
     }
 }
 
@@ -218,12 +213,35 @@ fn add(a: &[f32], b: &[f32]) -> Vec<f32> {
     a.iter().zip(b).map(|(a, b)| a + b).collect()
 }
 
-fn gated(activation: Activation, gate: &[f32], up: &[f32]) -> Vec<f32> {
-    let activate = |x: f64| match activation {
-        Activation::Silu => x / (1.0 + (-x).exp()),
+fn activate(activation: Activation, x: f64) -> f64 {
+    let sigmoid = |x: f64| 1.0 / (1.0 + (-x).exp());
+    match activation {
+        Activation::Silu => x * sigmoid(x),
         Activation::Gelu => 0.5 * x * (1.0 + ((2.0 / PI).sqrt() * (x + 0.044715 * x.powi(3))).tanh()),
-    };
-    gate.iter().zip(up).map(|(&gate, &up)| (activate(gate.into()) * f64::from(up)) as f32).collect()
+        Activation::GeluErf => 0.5 * x * (1.0 + libm::erf(x / SQRT_2)),
+        Activation::Relu => x.clamp(0.0, f64::INFINITY),
+        Activation::ReluSquared => x.clamp(0.0, f64::INFINITY).powi(2),
+        Activation::Sigmoid => sigmoid(x),
+        Activation::Tanh { cap } => f64::from(cap) * (x / f64::from(cap)).tanh(),
+        Activation::Softplus => x.max(0.0) + (-x.abs()).exp().ln_1p(),
+        Activation::Exp => x.exp(),
+        Activation::ClampedSilu { slope, limit } => {
+            let x = x.clamp(f64::NEG_INFINITY, limit.into());
+            x * sigmoid(f64::from(slope) * x)
+        }
+    }
+}
+
+fn activated(activation: Activation, x: &[f32]) -> Vec<f32> {
+    x.iter().map(|&x| activate(activation, x.into()) as f32).collect()
+}
+
+fn gated(activation: Activation, gate: &[f32], up: &[f32]) -> Vec<f32> {
+    let up = up.iter().map(|&up| match activation {
+        Activation::ClampedSilu { limit, .. } => f64::from(up.clamp(-limit, limit)) + 1.0,
+        _ => f64::from(up),
+    });
+    gate.iter().zip(up).map(|(&gate, up)| (activate(activation, gate.into()) * up) as f32).collect()
 }
 
 fn rotate(x: &[f32], angles: &[f32], head_width: usize, pairing: Pairing) -> Vec<f32> {

@@ -28,7 +28,7 @@ pub enum Pool {
     Slot,
 }
 
-/// The keys and values that one place adds to a layer's cache.
+/// The keys and values that one row adds to a layer's state.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Heads {
     /// The number of key-value heads.
@@ -46,6 +46,8 @@ pub enum StateShape {
     Cache(Heads),
     /// This many f32 values.
     Slot(usize),
+    /// For each head, an f32 matrix of `key_width` by `value_width`.
+    Matrices(Heads),
 }
 
 /// One layer's state. Layers that share a cache name the same state.

@@ -57,9 +57,24 @@ impl Weight {
         self.shape.first().copied().unwrap_or(1)
     }
 
-    /// The number of rows.
+    /// The number of rows, over all its matrices.
     pub fn rows(&self) -> usize {
         self.shape.iter().skip(1).product()
+    }
+
+    /// The number of matrices, which is more than one for experts.
+    pub fn matrices(&self) -> usize {
+        self.shape.iter().skip(2).product()
+    }
+
+    /// The number of rows of each matrix.
+    pub fn matrix_rows(&self) -> usize {
+        self.shape.get(1).copied().unwrap_or(1)
+    }
+
+    /// The number of values.
+    pub fn values(&self) -> usize {
+        self.rows() * self.columns()
     }
 
     /// The size of one row in bytes.
@@ -82,7 +97,7 @@ impl Weight {
     pub fn decode(&self) -> Result<Vec<f32>, Error> {
         let mut bytes = vec![0; self.size()];
         self.read_rows(0, &mut bytes)?;
-        let mut values = vec![0.0; self.rows() * self.columns()];
+        let mut values = vec![0.0; self.values()];
         oxherd_quant::decode(self.data_type, &bytes, &mut values).map_err(|_| self.unsupported())?;
         Ok(values)
     }

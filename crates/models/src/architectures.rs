@@ -1,6 +1,11 @@
 //! The registry of architectures.
 
-mod llama;
+mod dense;
+mod encoders;
+mod experts;
+mod hybrid;
+mod recurrent;
+mod windowed;
 
 use crate::{
     Error,
@@ -8,7 +13,12 @@ use crate::{
     loader::Loader,
 };
 
-const ALL: &[Architecture] = &[llama::ARCHITECTURE];
+/// Each family lists its own.
+fn all() -> impl Iterator<Item = &'static Architecture> {
+    [dense::ALL, windowed::ALL, experts::ALL, hybrid::ALL, recurrent::ALL, encoders::ALL]
+        .into_iter()
+        .flatten()
+}
 
 /// All that is particular to one architecture.
 pub struct Architecture {
@@ -23,12 +33,12 @@ pub struct Architecture {
 }
 
 pub fn named(name: &str) -> Result<&'static Architecture, Error> {
-    ALL.iter().find(|known| known.name == name).ok_or_else(|| Error::Architecture(name.to_owned()))
+    all().find(|known| known.name == name).ok_or_else(|| Error::Architecture(name.to_owned()))
 }
 
 /// The architecture of a transformers class or model type, and that model type.
 pub fn of_checkpoint(kind: &str) -> Result<(&'static Architecture, &'static str), Error> {
-    let found = ALL.iter().find_map(|known| {
+    let found = all().find_map(|known| {
         let class = known.classes.iter().find(|&&(class, model_type)| kind == class || kind == model_type);
         class.map(|&(_, model_type)| (known, model_type))
     });
@@ -36,9 +46,9 @@ pub fn of_checkpoint(kind: &str) -> Result<(&'static Architecture, &'static str)
 }
 
 pub fn names() -> String {
-    ALL.iter().map(|known| known.name).collect::<Vec<_>>().join(", ")
+    all().map(|known| known.name).collect::<Vec<_>>().join(", ")
 }
 
 pub fn classes() -> String {
-    ALL.iter().flat_map(|known| known.classes).map(|&(class, _)| class).collect::<Vec<_>>().join(", ")
+    all().flat_map(|known| known.classes).map(|&(class, _)| class).collect::<Vec<_>>().join(", ")
 }

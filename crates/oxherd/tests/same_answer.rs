@@ -102,7 +102,7 @@ fn with_other_weight_types() {
 
 #[test]
 #[ignore = "needs real weights"]
-fn on_a_real_model() {
+fn on_real_weights() {
     let path = env::var_os("OXHERD_TEST_MODEL").expect("OXHERD_TEST_MODEL names a GGUF file");
     assert_same(Path::new(&path), PAIRS);
 }

@@ -119,7 +119,7 @@ impl DataType {
     /// Whether [`decode`](crate::decode) and [`random_blocks`](crate::random_blocks) take this type.
     pub const fn can_decode(self) -> bool {
         use DataType::*;
-        matches!(self, F32 | F16 | BF16 | Q4_0 | Q4_1 | Q5_0 | Q5_1 | Q8_0 | Q4K | Q5K | Q6K)
+        matches!(self, F32 | F16 | BF16 | Q4_0 | Q4_1 | Q5_0 | Q5_1 | Q8_0 | Q4K | Q5K | Q6K | MXFP4)
     }
 
     /// Whether [`encode`](crate::encode) takes this type.

@@ -18,6 +18,7 @@ pub fn decode(data_type: DataType, bytes: &[u8], values: &mut [f32]) -> Result<(
         DataType::Q4K => blocks(bytes, values, q4_k),
         DataType::Q5K => blocks(bytes, values, q5_k),
         DataType::Q6K => blocks(bytes, values, q6_k),
+        DataType::MXFP4 => blocks(bytes, values, mxfp4),
         _ => return Err(Error::CannotDecode(data_type)),
     }
     Ok(())
@@ -89,6 +90,13 @@ fn q5_1(block: &[u8; 24], values: &mut [f32; 32]) {
 fn q8_0(block: &[u8; 34], values: &mut [f32; 32]) {
     let scale = half_at(block, 0);
     fill(values, |i| scale * f32::from(block[2 + i].cast_signed()));
+}
+
+/// A power of two, then 4-bit floats of a sign, two exponent bits and one mantissa bit.
+fn mxfp4(block: &[u8; 17], values: &mut [f32; 32]) {
+    const DOUBLED: [i8; 16] = [0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12];
+    let scale = 2f64.powi(i32::from(block[0]) - 128) as f32;
+    fill(values, |i| scale * f32::from(DOUBLED[usize::from(nibble(&block[1..], i))]));
 }
 
 /// What Q4_K and Q5_K share: two f16 factors, then a 6-bit scale and minimum for each group of 32.

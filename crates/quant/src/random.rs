@@ -20,6 +20,14 @@ pub fn random_blocks(data_type: DataType, len_values: usize, seed: u64) -> Resul
             let values: Vec<f32> = (0..len_values).map(|_| bound * random.signed_unit()).collect();
             return encode(data_type, &values, &mut bytes).map(|()| bytes);
         }
+        DataType::MXFP4 => {
+            // Doubled codes have a deviation of 5.9, so these exponents give 0.023 and 0.046.
+            for block in bytes.as_chunks_mut::<17>().0 {
+                block.fill_with(|| random.next() as u8);
+                block[0] = 120 + u8::from(block[0] < 72);
+            }
+            return Ok(bytes);
+        }
         DataType::Q4_0 => (0, 4.64, None),
         DataType::Q4_1 => (0, 4.61, Some(-7.5)),
         DataType::Q5_0 => (0, 9.25, None),

@@ -32,11 +32,11 @@ pub fn partial_len(layout: CacheLayout) -> usize {
     layout.value_vectors() + 1
 }
 
-/// Makes a partial result that of no keys at all.
-#[inline(always)]
-pub fn clear(partial: &mut [Lanes]) {
+/// Makes a partial result that of one key with this score and a value of zero, or of no key at all.
+pub fn start(partial: &mut [Lanes], score: Option<f32>) {
     partial.fill([0.0; LANES]);
-    partial[partial.len() - 1][0] = f32::MIN;
+    let totals = &mut partial[partial.len() - 1];
+    (totals[0], totals[1]) = score.map_or((f32::MIN, 0.0), |score| (score, 1.0));
 }
 
 /// Merges the partial result of the next segment into `total`.
@@ -64,6 +64,9 @@ pub fn finish<S: Simd>(s: S, total: &[Lanes], output: &mut [f32]) {
     }
 }
 
+/// Changes the scores of one of a set's queries, for every place of the segment.
+pub type Adjust<'a> = dyn Fn(usize, &mut [f32]) + 'a;
+
 /// One segment of one head, and up to [`QUERIES`] queries.
 pub struct Segment<'a> {
     pub layout: CacheLayout,
@@ -72,6 +75,7 @@ pub struct Segment<'a> {
     pub queries: &'a [[f32; QUERIES]],
     /// The places of the segment that each query sees.
     pub seen: &'a [Range<usize>],
+    pub adjust: Option<&'a Adjust<'a>>,
 }
 
 impl Segment<'_> {
@@ -118,6 +122,9 @@ impl Segment<'_> {
 
         let length = partial_len(self.layout);
         for query in 0..Q {
+            if let Some(adjust) = self.adjust {
+                adjust(query, scores[query].as_flattened_mut());
+            }
             let seen = self.seen[query].clone();
             let totals = &mut partials[query * length + length - 1];
             (totals[0], totals[1]) = weigh(s, &mut scores[query], blocks.clone(), seen);

@@ -5,9 +5,11 @@
 
 use std::array;
 
+use bytemuck::{Pod, Zeroable};
+
 use super::{
     inputs::GROUP,
-    panels::{Block, Layout, ROWS},
+    panels::{Block, Layout, ROWS, Transposed},
 };
 use crate::simd::{Portable, Simd};
 
@@ -18,7 +20,7 @@ macro_rules! with_format {
         with_format!(@ $type, $format, $other,
             F32 $float, F16 $float, BF16 $float,
             Q4_0 $quantized, Q4_1 $quantized, Q5_0 $quantized, Q5_1 $quantized, Q8_0 $quantized,
-            Q4K $quantized, Q5K $quantized, Q6K $quantized)
+            Q4K $quantized, Q5K $quantized, Q6K $quantized, MXFP4 $quantized)
     };
     (@ $type:expr, $format:ident, $other:expr, $($name:ident $result:expr),*) => {
         match $type {
@@ -269,5 +271,42 @@ impl Quantized for Q6K {
         let on_top = s.shift_left(s.load_words(&block.words[48 + group / 2]), 24 - group % 2 * 16 - part * 8);
         let scale = s.mul(s.load_f16(&block.halves[0]), s.to_floats(s.shift_right_signed(on_top, 24)));
         [scale, s.mul(scale, s.splat(-32.0))]
+    }
+}
+
+/// A power of two and 16 bytes of 4-bit floats.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct MXFP4 {
+    exponents: [u8; ROWS],
+    nibbles: Block<0, 4>,
+}
+
+impl Transposed for MXFP4 {
+    fn set_row(&mut self, lane: usize, bytes: &[u8], _: bool) {
+        self.exponents[lane] = bytes[0];
+        self.nibbles.set_row(lane, &bytes[1..], false);
+    }
+}
+
+impl Layout for MXFP4 {
+    type Block = Self;
+}
+
+impl Quantized for MXFP4 {
+    const BITS: u32 = 5;
+
+    #[inline(always)]
+    fn codes<S: Simd>(s: S, block: &Self, _: usize, quad: usize) -> S::I {
+        // Twice each 4-bit float, plus 12.
+        const CODES: [u8; 16] = [12, 13, 14, 15, 16, 18, 20, 24, 12, 11, 10, 9, 8, 6, 4, 0];
+        s.translate(CODES, field(s, &block.nibbles.words[quad % 4], quad / 4 * 4, 4, 0))
+    }
+
+    #[inline(always)]
+    fn factors<S: Simd>(s: S, block: &Self, _: usize, _: usize) -> [S::F; 2] {
+        // The byte is an f32's exponent. Its lowest value, which stands for 2^-127, reads as zero.
+        let power = s.as_floats(s.shift_left(s.load_words(&block.exponents.map(u32::from)), 23));
+        [s.mul(power, s.splat(0.5)), s.mul(power, s.splat(-6.0))]
     }
 }

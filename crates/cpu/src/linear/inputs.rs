@@ -3,10 +3,13 @@
 //! Rows are cut into tiles. Within a tile, the same group of every row lies together, so that a
 //! loop reads the tile as one stream.
 
+use std::ops::Range;
+
 use bytemuck::{Pod, Zeroable};
+use oxherd_graph::Error;
 
 use crate::{
-    memory::Disjoint,
+    memory::{Buffer, Disjoint},
     simd::{LANES, ROUNDER, Simd},
     step::piece,
 };
@@ -48,10 +51,7 @@ pub struct Rounded {
 impl Group for Rounded {
     #[inline(always)]
     fn new<S: Simd>(s: S, halves: [S::F; 2]) -> Self {
-        let magnitude = s.splat_word(0x7fff_ffff);
-        let low = s.as_floats(s.and(s.as_words(halves[0]), magnitude));
-        let high = s.as_floats(s.and(s.as_words(halves[1]), magnitude));
-        let largest = s.largest(s.max(low, high));
+        let largest = s.largest(s.max(s.abs(halves[0]), s.abs(halves[1])));
         // Below this the inverse would overflow, and the group is as good as zero.
         let inverse = s.splat(if largest > 1e-35 { 127.0 / largest } else { 0.0 });
 
@@ -68,35 +68,79 @@ impl Group for Rounded {
     }
 }
 
-/// Every row of an input.
-pub struct Tiles<'a, G> {
-    pub groups: Disjoint<'a, G>,
-    pub rows: usize,
-    pub groups_per_row: usize,
+/// Rows that are multiplied by the same matrix.
+pub struct Tile {
+    /// Its rows' places in the order in which the product takes them.
+    pub positions: Range<usize>,
+    pub expert: usize,
 }
 
-impl<'a, G: Group> Tiles<'a, G> {
+/// Tiles that cover every position once, in order.
+#[derive(Default)]
+pub struct Tiling(Vec<Tile>);
+
+impl Tiling {
+    /// Starts again, given the number of rows of each expert. A plain product has one expert.
+    pub fn cut(&mut self, counts: impl IntoIterator<Item = usize, IntoIter: Clone>) {
+        let counts = counts.into_iter();
+        self.0.clear();
+        // Room for any split of these rows, so that a change of routing never allocates.
+        self.0.reserve(counts.clone().count() + counts.clone().sum::<usize>() / TILE);
+        for (expert, count) in counts.enumerate() {
+            let start = self.positions();
+            let rows = (0..count.div_ceil(TILE)).map(|index| piece(index, TILE, count));
+            self.0.extend(rows.map(|rows| Tile { positions: start + rows.start..start + rows.end, expert }));
+        }
+    }
+
+    pub(super) fn tiles(&self) -> &[Tile] {
+        &self.0
+    }
+
+    pub(super) fn positions(&self) -> usize {
+        self.0.last().map_or(0, |tile| tile.positions.end)
+    }
+
+    pub(super) fn tile_at(&self, position: usize) -> &Tile {
+        &self.0[self.0.partition_point(|tile| tile.positions.end <= position)]
+    }
+}
+
+/// Every tile of an input.
+pub struct Prepared<'a, G> {
+    groups: Disjoint<'a, G>,
+    groups_per_row: usize,
+}
+
+impl<'a, G: Group> Prepared<'a, G> {
+    pub fn new(buffer: &'a mut Buffer, tiling: &Tiling, width: usize) -> Result<Self, Error> {
+        let groups_per_row = width.div_ceil(GROUP);
+        Ok(Self {
+            groups: Disjoint::new(buffer.at_least(tiling.positions() * groups_per_row)?),
+            groups_per_row,
+        })
+    }
+
     /// # Safety
-    /// No other thread may set the same row, or read a tile, meanwhile.
+    /// No other thread may set the same position, or read a tile, meanwhile.
     #[inline(always)]
-    pub unsafe fn set_row<S: Simd>(&self, s: S, row: usize, x: &[f32]) {
-        let tile = piece(row / TILE, TILE, self.rows);
-        let first = tile.start * self.groups_per_row + row % TILE;
+    pub unsafe fn set<S: Simd>(&self, s: S, tile: &Tile, position: usize, x: &[f32]) {
+        let first = tile.positions.start * self.groups_per_row + position - tile.positions.start;
         for (index, x) in x.chunks(GROUP).enumerate() {
             let (low, high) = x.split_at(x.len().min(LANES));
-            let at = first + index * tile.len();
+            let at = first + index * tile.positions.len();
             let group = G::new(s, [s.load_some(low), s.load_some(high)]);
-            // SAFETY: this item belongs to this row.
+            // SAFETY: this item belongs to this position.
             unsafe { self.groups.part(at..at + 1)[0] = group };
         }
     }
 
     /// # Safety
-    /// No thread may set a row while the tile is in use.
+    /// No thread may set a position while the tile is in use.
     #[inline(always)]
-    pub unsafe fn tile(&self, index: usize) -> &'a [G] {
-        let rows = piece(index, TILE, self.rows);
+    pub unsafe fn tile(&self, tile: &Tile) -> &'a [G] {
+        let Range { start, end } = tile.positions;
         // SAFETY: passed on to the caller.
-        unsafe { self.groups.read(rows.start * self.groups_per_row..rows.end * self.groups_per_row) }
+        unsafe { self.groups.read(start * self.groups_per_row..end * self.groups_per_row) }
     }
 }

@@ -76,9 +76,11 @@ fn repack<L: Layout>(rows: &[u8], row_size: usize, panel: &mut [u8]) {
     }
 }
 
-/// The sizes of one matrix's panels, and how to make them.
+/// The sizes of one weight's panels, and how to make them.
 pub struct Packing {
     pub data_type: DataType,
+    pub matrices: usize,
+    /// Of each matrix, which starts a panel.
     pub rows: usize,
     /// In bytes, as the file has it.
     pub row_size: usize,
@@ -89,9 +91,16 @@ pub struct Packing {
 impl Packing {
     pub fn new(weight: &Weight) -> Result<Self, Error> {
         fn of<L: Layout>(weight: &Weight) -> Packing {
-            let (data_type, rows, row_size) = (weight.data_type, weight.rows(), weight.row_bytes());
+            let (data_type, rows, row_size) = (weight.data_type, weight.matrix_rows(), weight.row_bytes());
             let panel_size = (ROWS * row_size).next_multiple_of(size_of::<L::Block>());
-            Packing { data_type, rows, row_size, panel_size, repack: repack::<L> }
+            Packing {
+                data_type,
+                matrices: weight.matrices(),
+                rows,
+                row_size,
+                panel_size,
+                repack: repack::<L>,
+            }
         }
         Ok(
             with_format!(weight.data_type, F => of::<F>(weight), of::<F>(weight), return Err(weight.unsupported())),
@@ -103,13 +112,24 @@ impl Packing {
         (self.repack)(rows, self.row_size, panel);
     }
 
+    /// The first row of a panel, both counted over all the matrices. It is also where the last one ends.
+    pub fn first_row(&self, panel: usize) -> usize {
+        panel / self.panels() * self.rows + panel % self.panels() * ROWS
+    }
+
+    /// The bytes of a panel's rows.
+    pub fn source(&self, panel: usize) -> std::ops::Range<usize> {
+        self.first_row(panel) * self.row_size..self.first_row(panel + 1) * self.row_size
+    }
+
+    /// The number of panels in each matrix.
     pub fn panels(&self) -> usize {
         self.rows.div_ceil(ROWS)
     }
 
     /// The size of all the panels.
     pub fn size(&self) -> usize {
-        self.panels() * self.panel_size
+        self.matrices * self.panels() * self.panel_size
     }
 
     pub fn is_float(&self) -> bool {

@@ -149,6 +149,9 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
         fn shift_right_signed(self, x: Self::I, bits: usize) -> Self::I {
             both!(x => _mm256_srav_epi32(x, _mm256_set1_epi32(bits as i32)))
         }
+        fn translate(self, table: [u8; 16], x: Self::I) -> Self::I {
+            both!(x => _mm256_shuffle_epi8(cast([table; 2]), x))
+        }
 
         fn codes(self, bits: u32, codes: Self::I) -> Self::Codes {
             let unsigned = match bits {

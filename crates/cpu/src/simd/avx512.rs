@@ -109,6 +109,7 @@ impl Simd for Avx512 {
         fn shift_right_signed(self, x: Self::I, bits: usize) -> Self::I {
             _mm512_srav_epi32(x, _mm512_set1_epi32(bits as i32))
         }
+        fn translate(self, table: [u8; 16], x: Self::I) -> Self::I { _mm512_shuffle_epi8(cast([table; 4]), x) }
 
         fn codes(self, bits: u32, codes: Self::I) -> Self::Codes {
             if bits == 8 { _mm512_xor_si512(codes, _mm512_set1_epi8(i8::MIN)) } else { codes }

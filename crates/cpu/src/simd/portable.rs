@@ -82,6 +82,8 @@ impl Simd for Portable {
         fn shift_right(x: Self::I, bits: usize) -> Self::I = |i| x[i] >> bits;
         fn shift_right_signed(x: Self::I, bits: usize) -> Self::I =
             |i| (x[i].cast_signed() >> bits).cast_unsigned();
+        fn translate(table: [u8; 16], x: Self::I) -> Self::I =
+            |i| u32::from_le_bytes(x[i].to_le_bytes().map(|byte| table[usize::from(byte & 15)]));
 
         // Codes of fewer than 8 bits read the same as signed bytes.
         fn codes(_bits: u32, codes: Self::I) -> Self::Codes =

@@ -1,5 +1,7 @@
-use oxherd_cpu::{Isa, Options, Panels};
-use oxherd_graph::cases;
+use std::sync::Arc;
+
+use oxherd_cpu::{Cpu, Isa, Options, Panels};
+use oxherd_graph::{Batch, Device, Error, GraphId, Network, PoolId, Program, Progress, cases};
 
 use crate::cpu;
 
@@ -55,5 +57,57 @@ fn threads_and_panels_change_no_bit() {
         for (index, other) in others.iter().enumerate() {
             assert!(case.output(other) == expected, "{}, set-up {index}", case.name);
         }
+    }
+}
+
+/// A CPU that fails the test if a step allocates, unless its batch is the largest so far.
+struct Frugal(Cpu);
+
+struct FrugalProgram {
+    program: Box<dyn Program>,
+    /// The most rows, wanted rows and sequences, and the graph that they were for.
+    largest: ([usize; 3], GraphId),
+}
+
+impl Device for Frugal {
+    fn name(&self) -> String {
+        self.0.name()
+    }
+
+    fn compile(&self, network: Arc<Network>, progress: &mut Progress) -> Result<Box<dyn Program>, Error> {
+        Ok(Box::new(FrugalProgram {
+            program: self.0.compile(network, progress)?,
+            largest: ([0; 3], GraphId(0)),
+        }))
+    }
+}
+
+impl Program for FrugalProgram {
+    fn reserve(&mut self, pool: PoolId, pages: usize) -> Result<(), Error> {
+        self.program.reserve(pool, pages)
+    }
+
+    fn run(&mut self, graph: GraphId, batch: &Batch) -> Result<(), Error> {
+        let size = [batch.rows().len(), batch.count(oxherd_graph::Rows::Wanted), batch.sequences().len()];
+        let allocations = allocation_counter::measure(|| self.program.run(graph, batch).unwrap()).count_total;
+        if graph != self.largest.1 || size.iter().zip(self.largest.0).any(|(&size, largest)| size > largest) {
+            self.largest = (size, graph);
+        } else {
+            assert_eq!(allocations, 0);
+        }
+        Ok(())
+    }
+
+    fn output(&self, index: usize) -> &[f32] {
+        self.program.output(index)
+    }
+}
+
+#[test]
+fn a_step_allocates_nothing() {
+    // Allocations are counted for one thread, so that thread does all the work.
+    let device = Frugal(cpu(1, Options { panels: Panels::Mapped, ..Options::default() }));
+    for case in cases::all() {
+        case.check(&device);
     }
 }

@@ -147,7 +147,7 @@ fn only_locking_makes_the_mapping_resident() {
 
 #[test]
 #[ignore = "needs OXHERD_TEST_DATA"]
-fn real_vocabularies_open_and_are_copied_unchanged() {
+fn conformance_vocabularies_open_and_are_copied_unchanged() {
     let data = std::path::PathBuf::from(std::env::var_os("OXHERD_TEST_DATA").expect("OXHERD_TEST_DATA"));
     let folder = folder();
     let copy = folder.path().join("copy.gguf");

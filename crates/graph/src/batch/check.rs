@@ -36,6 +36,18 @@ impl Batch {
                 let table = table.map(|id| &network.weights[id.0]);
                 self.check_inputs(table, graph.value(node.outputs[0]).width)?;
             }
+            if let Op::LookUp { table, key, .. } = node.op {
+                let table = &network.weights[table.0];
+                if let Some(index) =
+                    self.rows.iter().map(|row| key.of(row)).find(|&index| index >= table.rows())
+                {
+                    return Err(Error::Batch(format!(
+                        "{} has {} rows, and none for {index}",
+                        table.name,
+                        table.rows()
+                    )));
+                }
+            }
         }
 
         for (index, &pool) in network.pools.iter().enumerate() {
@@ -45,7 +57,7 @@ impl Batch {
             if ops.clone().any(|op| op.writes().is_some_and(in_pool)) {
                 self.check_writes(id, pool, reserved(id))?;
             }
-            if ops.any(|op| matches!(*op, Op::Attention { state, .. } if in_pool(state))) {
+            if ops.any(|op| matches!(op, Op::Attention(attention) if in_pool(attention.state))) {
                 self.check_reads(id, pool, reserved(id))?;
             }
         }

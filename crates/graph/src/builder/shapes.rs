@@ -1,6 +1,9 @@
 //! The rules that an op's inputs, weights and state must meet.
 
-use crate::{AXES, Heads, Network, Op, Pool, StateId, StateShape, Weight, WeightId};
+use crate::{
+    AXES, Activation, DistanceBias, ExpertMatrix, Experts, Heads, Network, Op, Pool, Rule, Scan, StateId,
+    StateShape, Weight, WeightId,
+};
 
 type Checked<T = ()> = Result<T, String>;
 
@@ -26,45 +29,57 @@ pub fn check_weight(weight: &Weight) -> Checked {
 
 pub fn check_state(pool: Pool, shape: StateShape) -> Checked {
     ensure!(pool != Pool::Paged { window: Some(0) }, "its window is zero");
-    if let StateShape::Cache(Heads { count, key_width, value_width }) = shape {
-        ensure!(pool != Pool::Slot, "a cache cannot live in a slot");
-        let size = key_width.checked_add(value_width).and_then(|width| width.checked_mul(count));
-        ensure!(count > 0 && key_width > 0 && value_width > 0, "it has no heads, or heads of no width");
-        ensure!(size.is_some_and(|size| u32::try_from(size).is_ok()), "its heads are too large");
-    }
+    let size = match shape {
+        StateShape::Slot(floats) => Some(floats),
+        StateShape::Cache(Heads { count, key_width, value_width })
+        | StateShape::Matrices(Heads { count, key_width, value_width }) => {
+            ensure!(count > 0 && key_width > 0 && value_width > 0, "it has no heads, or heads of no width");
+            let cache = matches!(shape, StateShape::Cache(_));
+            ensure!(cache != (pool == Pool::Slot), "a cache cannot live in a slot");
+            let head =
+                if cache { key_width.checked_add(value_width) } else { key_width.checked_mul(value_width) };
+            head.and_then(|head| head.checked_mul(count))
+        }
+    };
+    ensure!(size.is_some_and(|size| u32::try_from(size).is_ok()), "it is too large");
     Ok(())
 }
 
 /// The width of the value that an op makes from inputs of these widths.
 pub fn output_width(network: &Network, op: &Op, inputs: &[usize]) -> Checked<usize> {
     let weight = |id: WeightId| &network.weights[id.0];
-    let vector = |id: Option<WeightId>, width: usize| -> Checked {
-        if let Some(vector) = id.map(weight) {
-            ensure!(vector.columns() == width && vector.rows() == 1, "{vector:?} should have {width} values");
-        }
-        Ok(())
-    };
+    let vector = |id, width| check_vector(network, id, |values| values == width, width);
     let heads = |id: StateId| match network.states[id.0].shape {
         StateShape::Cache(heads) => Ok(heads),
-        StateShape::Slot(_) => Err("its state is not a cache".to_owned()),
+        _ => Err("its state is not a cache".to_owned()),
     };
     let x = inputs.first().copied().unwrap_or(0);
 
     Ok(match op {
         Op::Embed { table, .. } => table.map_or(0, |table| weight(table).columns()),
+        Op::LookUp { table, .. } => weight(*table).columns(),
         Op::Norm(norm) => {
             ensure!(x.is_multiple_of(norm.width), "{x} columns are not whole runs of {}", norm.width);
             let usable = norm.epsilon.is_finite() && norm.epsilon >= 0.0;
             ensure!(usable, "its epsilon is {}", norm.epsilon);
-            vector(norm.weight, norm.width)?;
-            vector(norm.bias, norm.width)?;
+            for id in [norm.weight, norm.bias] {
+                check_vector(network, id, |values| values == norm.width || values == x, norm.width)?;
+            }
             x
         }
         Op::Linear(linear) => {
             let matrix = weight(linear.projections[0].weight);
-            ensure!(matrix.columns() == x, "{matrix:?} cannot multiply {x} columns");
+            ensure!(
+                matrix.columns() == x && matrix.matrices() == 1,
+                "{matrix:?} cannot multiply {x} columns"
+            );
             vector(linear.projections[0].bias, matrix.rows())?;
             matrix.rows()
+        }
+        Op::BlockLinear(id) => {
+            let blocks = weight(*id);
+            ensure!(blocks.columns() * blocks.matrices() == x, "{blocks:?} cannot multiply {x} columns");
+            blocks.rows()
         }
         Op::Angles(angles) => {
             let pairs = angles.frequencies.len();
@@ -87,25 +102,140 @@ pub fn output_width(network: &Network, op: &Op, inputs: &[usize]) -> Checked<usi
             ensure!(inputs == expected, "keys and values have widths {inputs:?}, not {expected:?}");
             0
         }
-        Op::Attention { state, scale } => {
-            let Heads { count, key_width, value_width } = heads(*state)?;
+        Op::Attention(attention) => {
+            let Heads { count, key_width, value_width } = heads(attention.state)?;
             let grouped = x.is_multiple_of(count * key_width);
             ensure!(grouped, "{x} query columns do not divide among {count} heads of {key_width}");
-            ensure!(scale.is_finite(), "its scale is {scale}");
-            x / key_width * value_width
+            ensure!(attention.scale.is_finite(), "its scale is {}", attention.scale);
+            let queries = x / key_width;
+            vector(attention.sinks, queries)?;
+            let fits = attention.bias.as_ref().is_none_or(|bias| match bias {
+                DistanceBias::Slopes(slopes) => slopes.len() == queries,
+                DistanceBias::Table { reach, biases } => {
+                    *reach < biases.len() && Some(biases.len()) == (2 * reach + 1).checked_mul(queries)
+                }
+            });
+            ensure!(fits, "its bias is not for {queries} heads");
+            queries * value_width
         }
-        Op::Convolve { taps, .. } => {
-            ensure!(weight(*taps).rows() == x, "{:?} should have {x} rows", weight(*taps));
+        Op::Experts(experts) => experts_width(network, experts, x, inputs[1])?,
+        Op::Convolve(convolve) => {
+            let taps = weight(convolve.taps);
+            ensure!(taps.rows() == x, "{taps:?} should have {x} rows");
+            ensure!(convolve.dilation > 0, "its dilation is zero");
+            vector(convolve.bias, x)?;
+            convolve.activation.map_or(Ok(()), check_activation)?;
             x
         }
-        Op::Gated(_) | Op::Add => {
-            ensure!(x == inputs[1], "its inputs have {x} and {} columns", inputs[1]);
+        Op::Scan(scan) => scan_width(network, scan, inputs)?,
+        Op::Activate(activation) => check_activation(*activation).map(|()| x)?,
+        Op::Gated(_) | Op::Add | Op::Multiply => {
+            let fits = x == inputs[1] || (*op == Op::Multiply && x.is_multiple_of(inputs[1]));
+            ensure!(fits, "its inputs have {x} and {} columns", inputs[1]);
             x
         }
-        Op::Columns(columns) => {
-            ensure!(columns.end <= x, "columns {columns:?} lie outside {x}");
-            columns.len()
+        Op::Affine { scale, shift } => {
+            for id in [*scale, *shift] {
+                check_vector(network, id, |values| x.is_multiple_of(values), x)?;
+            }
+            x
         }
-        Op::Scale(_) | Op::Select => x,
+        Op::SumRuns(width) => {
+            ensure!(x.is_multiple_of(*width), "{x} columns are not whole runs of {width}");
+            x / width
+        }
+        Op::Gather(spans) => {
+            for span in spans {
+                let (columns, width) = (&span.columns, inputs[span.input]);
+                ensure!(
+                    columns.start <= columns.end && columns.end <= width,
+                    "columns {columns:?} lie outside {width}"
+                );
+            }
+            spans.iter().map(|span| span.columns.len()).sum()
+        }
+        Op::Scale(factor) => {
+            ensure!(factor.is_finite(), "its factor is {factor}");
+            x
+        }
+        Op::Select => x,
     })
+}
+
+fn check_vector(
+    network: &Network,
+    id: Option<WeightId>,
+    fits: impl Fn(usize) -> bool,
+    usual: usize,
+) -> Checked {
+    if let Some(vector) = id.map(|id| &network.weights[id.0]) {
+        ensure!(fits(vector.values()), "{vector:?} should have {usual} values");
+    }
+    Ok(())
+}
+
+fn check_activation(activation: Activation) -> Checked {
+    if let Activation::Tanh { cap: bound } | Activation::ClampedSilu { limit: bound, .. } = activation {
+        ensure!(bound.is_finite() && bound > 0.0, "its bound is {bound}");
+    }
+    Ok(())
+}
+
+fn experts_width(network: &Network, experts: &Experts, x: usize, count: usize) -> Checked<usize> {
+    let routing = &experts.routing;
+    let mut choices = count;
+    if let Some(groups) = routing.groups {
+        let even = count.is_multiple_of(groups.count) && (1..=groups.count).contains(&groups.used);
+        ensure!(
+            even && (1..=count / groups.count).contains(&groups.ranked_by),
+            "{groups:?} do not fit {count} experts"
+        );
+        choices = count / groups.count * groups.used;
+    }
+    ensure!((1..=choices).contains(&routing.used), "a row cannot use {} of {choices} experts", routing.used);
+    ensure!(routing.scale.is_finite(), "the scale of its weights is {}", routing.scale);
+    for id in [routing.bias, routing.expert_scales] {
+        check_vector(network, id, |values| values == count, count)?;
+    }
+    check_activation(experts.activation)?;
+
+    let rows = |matrix: &ExpertMatrix, columns: usize| {
+        let weight = &network.weights[matrix.weight.0];
+        let all =
+            matrix.index < matrix.stacked && count.checked_mul(matrix.stacked) == Some(weight.matrices());
+        ensure!(
+            all && weight.columns() == columns,
+            "{weight:?} is not for {count} experts of {columns} columns"
+        );
+        check_vector(network, matrix.bias, |values| values == weight.rows(), weight.rows())?;
+        Ok(weight.matrix_rows())
+    };
+    let hidden = rows(&experts.up, x)?;
+    if let Some(gate) = &experts.gate {
+        ensure!(rows(gate, x)? == hidden, "its gate and up matrices differ in size");
+    }
+    rows(&experts.down, hidden)
+}
+
+fn scan_width(network: &Network, scan: &Scan, inputs: &[usize]) -> Checked<usize> {
+    let Heads { count, key_width, value_width } = scan.heads;
+    let (keys, values) = (inputs.first().copied().unwrap_or(0), count * value_width);
+    let shared = keys.is_multiple_of(key_width) && count.is_multiple_of(keys / key_width);
+    ensure!(shared, "{count} heads cannot share {keys} query columns in runs of {key_width}");
+    let mut expected = vec![keys, keys, values];
+    match scan.rule {
+        Rule::Decay | Rule::Delta => expected.extend([count, count]),
+        Rule::Selective { rates } => {
+            let rates = &network.weights[rates.0];
+            let fits = rates.columns() == key_width && rates.rows() == values;
+            ensure!(fits, "{rates:?} should have {values} rows of {key_width}");
+            expected.push(values);
+        }
+        Rule::Wkv { bonus } => {
+            check_vector(network, Some(bonus), |values| values == count * key_width, count * key_width)?;
+            expected.push(count * key_width);
+        }
+    }
+    ensure!(inputs == expected, "its inputs have widths {inputs:?}, not {expected:?}");
+    Ok(values)
 }

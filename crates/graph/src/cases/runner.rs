@@ -103,7 +103,7 @@ impl Case {
     }
 
     fn row(&self, input: Input, place: usize) -> Row {
-        let position = array::from_fn(|axis| (place * (1 + 1000 * axis)) as i32 - 3);
+        let position = array::from_fn(|axis| (place * (1 + 1000 * axis)) as i32 + 3 - 9 * axis as i32);
         Row {
             position,
             keys: 0..(place + 1).next_multiple_of(self.block) as u32,
@@ -125,7 +125,7 @@ impl Case {
             Inputs::Whole => {
                 let scale = [0.0, 0.25, 0.5, 1.0, 1.0, 2.0][random(width + index / 32) as usize % 6];
                 scale
-                    * if index % 32 == 0 {
+                    * if index.is_multiple_of(32) {
                         127.0_f32.copysign(unit(index))
                     } else {
                         (127.0 * unit(index)).round()

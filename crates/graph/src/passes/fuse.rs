@@ -55,10 +55,10 @@ impl Fusion {
         (self.readers[value.0] == 1 && node.outputs == [value]).then_some(node)
     }
 
-    /// Turns a gate over two products, or a sum with one, into the products' finish.
+    /// Turns a gate over two products, or a function of one or a sum with one, into the products' finish.
     fn finish(&mut self, index: usize) -> Option<()> {
         let node = self.nodes[index].as_ref()?;
-        let &[a, b] = &node.inputs[..] else { return None };
+        let (&a, &b) = (node.inputs.first()?, node.inputs.last()?);
         let product = |value| {
             let writer = self.private_writer(value)?;
             plain(writer).map(|linear| (writer.inputs[0], linear.projections[0]))
@@ -66,6 +66,9 @@ impl Fusion {
         let (finish, folded, inputs, projections) = match (&node.op, product(a), product(b)) {
             (&Op::Gated(activation), Some((x, gate)), Some((other, up))) if x == other => {
                 (Finish::Gated(activation), vec![a, b], vec![x], vec![gate, up])
+            }
+            (&Op::Activate(activation), Some((x, product)), _) => {
+                (Finish::Activated(activation), vec![a], vec![x], vec![product])
             }
             (Op::Add, _, Some((x, product))) => (Finish::Residual, vec![b], vec![x, a], vec![product]),
             (Op::Add, Some((x, product)), _) => (Finish::Residual, vec![a], vec![x, b], vec![product]),

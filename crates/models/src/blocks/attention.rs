@@ -80,7 +80,7 @@ impl Block for Attention {
         }
         let cache = model.graph.cache(Pool::Paged { window: self.window }, self.heads);
         model.graph.store(cache, keys, values);
-        let mixed = model.graph.attention(queries, cache, self.scale);
+        let mixed = model.graph.attention(queries, oxherd_graph::Attention::new(cache, self.scale));
         model.linear(mixed, "attn_output", model.info.width)
     }
 }

@@ -1,0 +1,5 @@
+//! Encoders, alone or with a decoder.
+
+use super::Architecture;
+
+pub const ALL: &[Architecture] = &[];

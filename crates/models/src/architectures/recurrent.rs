@@ -1,0 +1,5 @@
+//! Decoders with no attention.
+
+use super::Architecture;
+
+pub const ALL: &[Architecture] = &[];
