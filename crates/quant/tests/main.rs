@@ -40,7 +40,7 @@ fn the_table_is_llama_cpps() {
 
 #[test]
 fn decoding_is_bit_exact_at_any_alignment() {
-    assert_eq!(decodable().count(), 11);
+    assert_eq!(decodable().count(), 12);
     for t in decodable() {
         let file = fixture(&format!("{t}.decoded"));
         let blocks = file.len() / (t.block_bytes() + 4 * t.block_len());
@@ -122,7 +122,7 @@ fn checking_finds_the_bad_block_of_every_type() {
 #[test]
 fn checking_agrees_with_decoding_wherever_the_damage_is() {
     for t in decodable() {
-        for at in (0..t.block_bytes()).step_by(2) {
+        for at in (0..t.block_bytes() - 1).step_by(2) {
             let mut block = random_blocks(t, t.block_len(), 1).unwrap();
             block[at..at + 2].fill(0xff);
             let finite = decoded(t, &block).iter().all(|value| value.is_finite());
