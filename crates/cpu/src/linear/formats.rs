@@ -234,7 +234,8 @@ impl Layout for Q6K {
     const HALVES_LAST: bool = true;
 
     /// Regroups the codes so that three words hold four quads: one each in their low six bits, and
-    /// the fourth across their top two. Most quads then unpack with one mask.
+    /// the fourth across their top two. Most quads then unpack with one mask. The scales go
+    /// first, where the prefetches have reached them by the time they are read.
     fn arrange(block: &mut Self::Block) {
         let (s, file) = (Portable, block.words);
         let codes = |index: usize| {
@@ -242,7 +243,8 @@ impl Layout for Q6K {
             let low = field(s, &file[half * 16 + group % 2 * 8 + quad], group / 2 * 4, 4, 0);
             s.or(low, field(s, &file[32 + half * 8 + quad], 2 * group, 2, 4))
         };
-        for (set, words) in block.words[..48].as_chunks_mut::<3>().0.iter_mut().enumerate() {
+        block.words[..4].copy_from_slice(&file[48..]);
+        for (set, words) in block.words[4..].as_chunks_mut::<3>().0.iter_mut().enumerate() {
             let fourth = codes(4 * set + 3);
             *words = [0, 1, 2].map(|word| s.or(codes(4 * set + word), field(s, &fourth, 2 * word, 2, 6)));
         }
@@ -256,7 +258,7 @@ impl Quantized for Q6K {
 
     #[inline(always)]
     fn codes<S: Simd>(s: S, block: &Self::Block, group: usize, quad: usize) -> S::I {
-        let words = &block.words[(2 * group + quad / 4) * 3..];
+        let words = &block.words[4 + (2 * group + quad / 4) * 3..];
         match quad % 4 {
             3 => s.or(
                 field(s, &words[0], 6, 2, 0),
@@ -268,7 +270,7 @@ impl Quantized for Q6K {
 
     #[inline(always)]
     fn factors<S: Simd>(s: S, block: &Self::Block, group: usize, part: usize) -> [S::F; 2] {
-        let on_top = s.shift_left(s.load_words(&block.words[48 + group / 2]), 24 - group % 2 * 16 - part * 8);
+        let on_top = s.shift_left(s.load_words(&block.words[group / 2]), 24 - group % 2 * 16 - part * 8);
         let scale = s.mul(s.load_f16(&block.halves[0]), s.to_floats(s.shift_right_signed(on_top, 24)));
         [scale, s.mul(scale, s.splat(-32.0))]
     }

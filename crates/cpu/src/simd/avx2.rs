@@ -69,7 +69,7 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
 
     const ACCUMULATORS: usize = 6;
     /// The best on Zen 3, by about 8% over 8 KiB.
-    const PREFETCH_DISTANCE: usize = 1536;
+    const PREFETCH_DISTANCE: usize = 2048;
 
     #[inline(always)]
     fn vectorize<R>(self, kernel: impl FnOnce() -> R) -> R {
