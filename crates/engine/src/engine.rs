@@ -1,16 +1,16 @@
 //! The step: runs in, chunks through the device, logits out.
 
 use std::{
+    collections::HashSet,
     num::NonZeroUsize,
     ops::{ControlFlow, Range},
     sync::Arc,
 };
 
-use oxherd_graph::{Batch, Device, GraphId, Input, Network, Op, Pool, Program, Progress, Row};
+use oxherd_graph::{AXES, Batch, Device, Graph, GraphId, Input, Network, Op, Pool, Program, Progress, Row};
 
 use crate::{
-    Error, Inputs, Piece, Run, SequenceId, Wanted, check_context, check_tokens, pages::Pages,
-    sequences::Sequences,
+    Error, Inputs, Piece, Run, SequenceId, check_context, check_tokens, pages::Pages, sequences::Sequences,
 };
 
 /// The rows in a chunk, unless told otherwise.
@@ -21,7 +21,8 @@ pub const DEFAULT_CHUNK: NonZeroUsize = NonZeroUsize::new(512).unwrap();
 pub struct Options<'a> {
     /// The name of the graph that a step runs.
     pub graph: &'a str,
-    /// The name of that graph's logits.
+    /// The output of that graph that a [`Piece`] calls its logits. No other output is computed, and the
+    /// weights that only the others need are not loaded.
     pub output: &'a str,
     /// The names of further values that each [`Piece`] carries.
     pub taps: &'a [&'a str],
@@ -91,6 +92,8 @@ pub struct Engine {
     taps: Vec<(usize, usize)>,
     context: u32,
     chunk: usize,
+    /// Whether the graph's layers take turns in one cache, so that no run can build on another.
+    overwrites: bool,
     sequences: Sequences,
     batch: Batch,
     parts: Vec<Part>,
@@ -98,6 +101,11 @@ pub struct Engine {
 
 fn find_graph(network: &Network, name: &str) -> Result<GraphId, Error> {
     network.graph(name).ok_or_else(|| Error::Missing(format!("graph named {name}")))
+}
+
+fn overwrites(graph: &Graph) -> bool {
+    let mut written = HashSet::new();
+    graph.nodes.iter().filter_map(|node| node.op.writes()).any(|state| !written.insert(state))
 }
 
 impl Engine {
@@ -109,6 +117,10 @@ impl Engine {
         progress: &mut Progress,
     ) -> Result<Self, Error> {
         let graph = find_graph(&network, options.graph)?;
+        for index in 0..network.graphs().len() {
+            let kept = if index == graph.0 { &[options.output][..] } else { &[] };
+            network.keep_outputs(GraphId(index), kept);
+        }
         let logits = network.graphs()[graph.0].output(options.output);
         let logits = logits.ok_or_else(|| Error::Missing(format!("output named {}", options.output)))?;
         let taps: Vec<_> =
@@ -123,6 +135,7 @@ impl Engine {
             taps: taps.into_iter().map(with_width).collect(),
             context: options.context,
             chunk: options.chunk.get(),
+            overwrites: overwrites(nodes),
             sequences: Sequences::new(network.pools()),
             batch: Batch::default(),
             parts: Vec::new(),
@@ -232,8 +245,19 @@ impl Engine {
         if sequence.lost {
             return Err(Error::StateLost);
         }
+        if self.is_whole(run) && sequence.length > 0 {
+            return Err(Error::Begun);
+        }
+        if !run.causal && self.network.pools().contains(&Pool::Slot) {
+            return Err(Error::Recurrent);
+        }
         check_context(sequence.length as usize + self.embedding.rows(run.inputs), self.context)?;
         self.embedding.check(run.inputs)
+    }
+
+    /// Whether all of a run's rows must be in one batch.
+    fn is_whole(&self, run: Run) -> bool {
+        self.overwrites || !run.causal
     }
 
     fn prepare<'a>(&mut self, runs: impl Iterator<Item = Run<'a>> + Clone) -> Result<(), Error> {
@@ -244,7 +268,9 @@ impl Engine {
                 return Err(Error::RepeatedSequence);
             }
         }
-        let (embedding, chunk) = (self.embedding, self.chunk);
+        let embedding = self.embedding;
+        let whole = runs.clone().filter(|&run| self.is_whole(run));
+        let chunk = whole.map(|run| embedding.rows(run.inputs)).fold(self.chunk, usize::max);
         let needed = |sequences: &Sequences, pages: &Pages| {
             let rows = |run: Run| embedding.rows(run.inputs) as u32;
             runs.clone().map(|run| sequences.growth(pages, run.sequence, rows(run), chunk)).sum()
@@ -261,11 +287,16 @@ impl Engine {
         self.parts.clear();
         for (index, run) in runs.enumerate() {
             let (mut done, total) = (0, self.embedding.rows(run.inputs));
+            let whole = self.is_whole(run);
+            if whole && !self.parts.is_empty() && self.batch.rows().len() + total > self.chunk {
+                self.flush(receive)?;
+            }
             while done < total {
-                let count = (total - done).min(self.chunk - self.batch.rows().len());
+                let room = if whole { total } else { self.chunk - self.batch.rows().len() };
+                let count = (total - done).min(room);
                 self.add_part(index, run, done..done + count);
                 done += count;
-                if self.batch.rows().len() == self.chunk {
+                if self.batch.rows().len() >= self.chunk {
                     self.flush(receive)?;
                 }
             }
@@ -277,16 +308,15 @@ impl Engine {
         let sequence = self.sequences.advance(run.sequence, rows.len() as u32);
         let places = sequence.reached - rows.len() as u32..sequence.reached;
         self.batch.add_sequence(&sequence.tables, sequence.encoded);
-        let total = self.embedding.rows(run.inputs);
-        let first_wanted = match run.wanted {
-            Wanted::None => total,
-            Wanted::Last => total - 1,
-            Wanted::All => 0,
-        };
-        let wanted = rows.end.saturating_sub(first_wanted.max(rows.start));
+        let wanted_rows = run.wanted.rows(self.embedding.rows(run.inputs));
+        let wanted = rows.end.min(wanted_rows.end).saturating_sub(rows.start.max(wanted_rows.start));
         for (row, place) in rows.zip(places.clone()) {
             let input = self.embedding.input(run.inputs, row, &mut self.batch);
-            self.batch.add_row(Row::causal(input, place), row >= first_wanted);
+            let position = if place < run.gap.place { place } else { place.saturating_add(run.gap.width) };
+            let keys = 0..if run.causal { place + 1 } else { places.end };
+            let described =
+                Row { position: [position.cast_signed(); AXES], keys, ..Row::causal(input, place) };
+            self.batch.add_row(described, wanted_rows.contains(&row));
         }
         self.parts.push(Part { run: index, places, wanted });
     }

@@ -36,9 +36,12 @@ pub enum Error {
     /// Two runs of one step name the same sequence.
     #[error("a step may extend each sequence only once")]
     RepeatedSequence,
-    /// An encoder's input was given to a sequence that has already begun.
+    /// An encoder's input, or a run that is not causal, was given to a sequence that has already begun.
     #[error("only a new sequence can take an encoder's input")]
     Begun,
+    /// Rows were asked to see later ones, in a model that reads them one by one.
+    #[error("a model with recurrent layers cannot attend to later tokens; use causal attention")]
+    Recurrent,
     /// The state for that length is gone, or never was.
     #[error("a sequence of {length} tokens cannot be rewound to {target}; rewind it to 0 and feed it again")]
     Rewind {

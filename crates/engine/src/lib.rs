@@ -16,5 +16,5 @@ mod sequences;
 pub use engine::{DEFAULT_CHUNK, Engine, Options};
 pub use error::Error;
 pub use generate::{Finish, Request};
-pub use run::{Inputs, Piece, Run, Wanted, check_context, check_tokens};
+pub use run::{Gap, Inputs, Piece, Run, Wanted, check_context, check_tokens};
 pub use sequences::SequenceId;

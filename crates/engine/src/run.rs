@@ -20,10 +20,32 @@ pub enum Inputs<'a> {
 pub enum Wanted {
     /// None: the run only fills the cache.
     None,
+    /// The first, where an encoder sums up its input.
+    First,
     /// The last, to sample from.
     Last,
     /// Every row.
     All,
+}
+
+impl Wanted {
+    pub(crate) fn rows(self, total: usize) -> Range<usize> {
+        match self {
+            Self::None => 0..0,
+            Self::First => 0..1,
+            Self::Last => total - 1..total,
+            Self::All => 0..total,
+        }
+    }
+}
+
+/// A gap in a run's positions, which tells an encoder the second text of a pair from the first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Gap {
+    /// The first place after it.
+    pub place: u32,
+    /// What it adds to the positions of the rows from there on.
+    pub width: u32,
 }
 
 /// One sequence's share of a step.
@@ -35,12 +57,22 @@ pub struct Run<'a> {
     pub inputs: Inputs<'a>,
     /// Which of them give logits.
     pub wanted: Wanted,
+    /// Whether a row is blind to later ones. Otherwise the run must be the whole of a new sequence,
+    /// and is never cut: one that is longer than a chunk gets a larger chunk to itself.
+    pub causal: bool,
+    /// By default there is none, and a row's position is its place.
+    pub gap: Gap,
 }
 
 impl<'a> Run<'a> {
-    /// A run of tokens.
+    /// A causal run.
+    pub fn new(sequence: SequenceId, inputs: Inputs<'a>, wanted: Wanted) -> Self {
+        Self { sequence, inputs, wanted, causal: true, gap: Gap::default() }
+    }
+
+    /// A causal run of tokens.
     pub fn tokens(sequence: SequenceId, tokens: &'a [u32], wanted: Wanted) -> Self {
-        Self { sequence, inputs: Inputs::Tokens(tokens), wanted }
+        Self::new(sequence, Inputs::Tokens(tokens), wanted)
     }
 }
 

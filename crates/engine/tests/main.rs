@@ -139,7 +139,7 @@ proptest! {
             }
             let results = step(&mut engine, &runs).unwrap();
             for ((logits, (tokens, wanted, _)), history) in results.iter().zip(&parts).zip(&histories) {
-                let rows = match wanted { Wanted::None => 0, Wanted::Last => 1, Wanted::All => tokens.len() };
+                let rows = match wanted { Wanted::None => 0, Wanted::All => tokens.len(), _ => 1 };
                 prop_assert_eq!(logits, &alone(kind, history)[(history.len() - rows) * VOCABULARY..]);
             }
         }
@@ -283,7 +283,7 @@ fn bad_runs_are_refused_before_any_work() {
         (good, Inputs::Tokens(&[1]), "only once"),
     ];
     for (sequence, inputs, cause) in cases {
-        let runs = [Run::tokens(good, &[1, 2], Wanted::All), Run { sequence, inputs, wanted: Wanted::All }];
+        let runs = [Run::tokens(good, &[1, 2], Wanted::All), Run::new(sequence, inputs, Wanted::All)];
         let message = step(&mut engine, &runs).unwrap_err().to_string();
         assert!(message.contains(cause), "{message}");
     }
@@ -301,7 +301,7 @@ fn tapped_embeddings_fed_back_as_vectors_give_the_same_logits() {
         Continue(())
     });
     result.unwrap();
-    let run = Run { sequence, inputs: Inputs::Vectors(&vectors), wanted: Wanted::All };
+    let run = Run::new(sequence, Inputs::Vectors(&vectors), Wanted::All);
     assert_eq!(step(&mut engine, &[run]).unwrap(), [alone(Kind::Dense, &text)]);
 }
 
@@ -366,4 +366,33 @@ fn steady_steps_allocate_nothing() {
     };
     assert!(allocation_counter::measure(&mut fill_context).count_total < 30);
     assert_eq!(allocation_counter::measure(fill_context).count_total, 0);
+}
+
+#[test]
+fn runs_that_see_ahead_are_never_cut_and_match_alone() {
+    let inputs = [5, 150, 3, 4, 70].map(tokens);
+    for kind in [Kind::Dense, Kind::Windowed] {
+        let read = |chunk, inputs: &[Vec<u32>], wanted| {
+            let mut engine = engine(kind, chunk);
+            let run = |tokens| Run { causal: false, ..Run::tokens(engine.create(), tokens, wanted) };
+            let runs: Vec<_> = inputs.iter().map(Vec::as_slice).map(run).collect();
+            step(&mut engine, &runs).unwrap()
+        };
+        let (all, first) = (read(8, &inputs, Wanted::All), read(100, &inputs, Wanted::First));
+        for ((input, all), first) in inputs.chunks(1).zip(all).zip(first) {
+            assert_eq!(all, read(512, input, Wanted::All)[0]);
+            assert_eq!(first, all[..VOCABULARY]);
+            assert_ne!(first, alone(kind, &input[0])[..VOCABULARY]);
+        }
+    }
+}
+
+#[test]
+fn only_a_new_sequence_without_recurrent_state_can_see_ahead() {
+    let ahead = |sequence| [Run { causal: false, ..Run::tokens(sequence, &[1, 2], Wanted::All) }];
+    let (mut dense, mut hybrid) = (engine(Kind::Dense, 8), engine(Kind::Hybrid, 8));
+    let (begun, recurrent) = (dense.create(), hybrid.create());
+    feed(&mut dense, begun, &[1]).unwrap();
+    assert!(matches!(step(&mut dense, &ahead(begun)), Err(Error::Begun)));
+    assert!(matches!(step(&mut hybrid, &ahead(recurrent)), Err(Error::Recurrent)));
 }
