@@ -38,6 +38,13 @@ pub fn apply<S: Simd>(s: S, activation: Activation, x: S::F) -> S::F {
             s.mul_add(z, s.polynomial(s.mul(z, z), &SERIES), s.max(s.zero(), x))
         }
         Activation::Exp => exp(s, x, 1.0),
+        Activation::SignedRoot { floor } => {
+            let mut lanes = s.to_array(x);
+            for x in &mut lanes {
+                *x = if *x == 0.0 { 0.0 } else { x.signum() * x.abs().max(floor).sqrt() };
+            }
+            s.load(&lanes)
+        }
         Activation::ClampedSilu { slope, limit } => {
             let x = s.min(s.splat(limit), x);
             over_one_plus_exp(s, x, x, -slope)

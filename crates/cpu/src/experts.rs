@@ -158,10 +158,11 @@ fn route<S: Simd>(
     }
 }
 
-/// Takes the first of the highest ranks out, and returns it with its index.
+/// Takes the first of the highest ranks out, and returns it with its index. A NaN counts as highest,
+/// so that it reaches the output.
 #[inline(always)]
 fn take_best(ranks: &mut [f32]) -> (usize, f32) {
     let highest = ranks.iter().copied().fold(f32::NEG_INFINITY, f32::max);
-    let index = ranks.iter().position(|&rank| rank == highest).unwrap_or(0);
+    let index = ranks.iter().position(|&rank| rank == highest || rank.is_nan()).unwrap_or(0);
     (index, std::mem::replace(&mut ranks[index], f32::NEG_INFINITY))
 }

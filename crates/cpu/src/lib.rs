@@ -17,6 +17,7 @@ mod experts;
 mod isa;
 mod linear;
 mod memory;
+mod ngrams;
 mod options;
 mod pool;
 mod program;

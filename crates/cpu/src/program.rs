@@ -3,13 +3,14 @@
 use std::{ops::Range, sync::Arc};
 
 use oxherd_graph::{
-    Batch, Error, Graph, GraphId, Input, Network, Node, Op, Plan, PoolId, Program, Progress, Rows, StateId,
-    StateShape, ValueId,
+    Attention, Batch, Error, Graph, GraphId, Indexer, Input, Network, Node, Op, Plan, PoolId, Program,
+    Progress, Rows, StateId, StateShape, ValueId,
 };
 
 use crate::{
     Cpu, attention, convolve, experts, linear,
     memory::{Buffer, Disjoint},
+    ngrams,
     pool::Pool,
     rowwise, scan,
     simd::Simd,
@@ -39,6 +40,7 @@ struct OpMemory {
     linear: linear::Workspace,
     attention: attention::Workspace,
     experts: experts::Workspace,
+    ngrams: Buffer,
 }
 
 impl<S: Simd> CpuProgram<S> {
@@ -55,6 +57,7 @@ impl<S: Simd> CpuProgram<S> {
             linear: linear::Workspace::default(),
             attention: attention::Workspace::new()?,
             experts: experts::Workspace::default(),
+            ngrams: Buffer::default(),
         };
         let plans = network.graphs().iter().map(Plan::new).collect();
         let (pool, values, outputs) = (Arc::clone(&cpu.pool), Buffer::default(), Vec::new());
@@ -130,6 +133,20 @@ fn run_node<S: Simd>(
         StateShape::Cache(heads) => attention::CacheLayout(heads),
         _ => unreachable!("the builder checks the shape"),
     };
+    let attend =
+        |step: &mut Step<S>, settings: &Attention, indexer: Option<Indexer>, memory: &mut OpMemory| {
+            let pool = network.pools()[network.states()[settings.state.0].pool.0];
+            if let Some(indexer) = indexer {
+                let (layout, pages) = (cache(indexer.state), memory.states.get(indexer.state));
+                let op = attention::Indexing { indexer, layout, pages, pool, queries: input(1) };
+                op.run(step, &mut memory.attention)?;
+            }
+            let (layout, pages) = (cache(settings.state), memory.states.get(settings.state));
+            let (queries, output) = (input(0), operands.output(0));
+            attention::Attention { settings, indexer, layout, pages, pool, queries, output }
+                .run(step, &mut memory.attention);
+            Ok::<_, Error>(())
+        };
     macro_rules! fill_rows {
         (|$row:ident, $output:ident| $kernel:expr) => {
             step.fill_rows(
@@ -160,18 +177,10 @@ fn run_node<S: Simd>(
                 &operands.output(0),
             )?;
         }
-        Op::Attention(ref settings) => {
-            let pages = memory.states.get(settings.state);
-            let (pool, layout) = (network.pools()[pages.pool.0], cache(settings.state));
-            let op = attention::Attention {
-                settings,
-                layout,
-                pages,
-                pool,
-                queries: input(0),
-                output: operands.output(0),
-            };
-            op.run(step, &mut memory.attention);
+        Op::Attention(ref settings) => attend(step, settings, None, memory)?,
+        Op::IndexedAttention(ref settings, indexer) => attend(step, settings, Some(indexer), memory)?,
+        Op::NGrams(state, ref op) => {
+            ngrams::run(step, &mut memory.ngrams, op, &memory.states.get(state), &operands.output(0))?;
         }
         Op::Convolve(ref op) => {
             convolve::run(step, op, &memory.states.get(op.state), input(0), &operands.output(0))
@@ -202,6 +211,10 @@ fn run_node<S: Simd>(
             for (sum, run) in output.iter_mut().zip(input(0).row(row).chunks(width)) {
                 *sum = rowwise::sum::<S, false>(s, run);
             }
+        }),
+        Op::MeanOfStreams(_) => fill_rows!(|row, output| rowwise::mean_of_streams(input(0).row(row), output)),
+        Op::AddToStreams => fill_rows!(|row, output| {
+            rowwise::add_to_streams([0, 1, 2].map(|index| input(index).row(row)), output);
         }),
         Op::Embed { table, scale } => fill_rows!(|row, output| {
             match batch.rows()[batch.row_index(rows, row)].input {

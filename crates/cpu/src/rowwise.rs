@@ -67,6 +67,23 @@ pub fn multiply(a: &[f32], b: &[f32], output: &mut [f32]) {
     }
 }
 
+#[inline(always)]
+pub fn mean_of_streams(streams: &[f32], output: &mut [f32]) {
+    let share = 1.0 / (streams.len() / output.len()) as f32;
+    output.fill(0.0);
+    for stream in streams.chunks_exact(output.len()) {
+        output.iter_mut().zip(stream).for_each(|(sum, x)| *sum += x * share);
+    }
+}
+
+#[inline(always)]
+pub fn add_to_streams([streams, x, weights]: [&[f32]; 3], output: &mut [f32]) {
+    let streams = output.chunks_exact_mut(x.len()).zip(streams.chunks_exact(x.len()));
+    for ((output, stream), weight) in streams.zip(weights) {
+        output.iter_mut().zip(stream.iter().zip(x)).for_each(|(output, (old, x))| *output = old + x * weight);
+    }
+}
+
 /// Combines each column with that of a vector, which repeats.
 #[inline(always)]
 pub fn combine(output: &mut [f32], vector: &[f32], operation: impl Fn(f32, f32) -> f32) {

@@ -25,7 +25,7 @@ struct Forms {
     /// For taps and rates: with its rows as columns, so that lanes run across them.
     transposed: Vec<f32>,
     /// For a table that is looked up, if its own bytes cannot be addressed.
-    table: Option<Vec<u8>>,
+    table: Option<Buffer>,
     packing: Option<Packing>,
     /// Where its panels start in [`Weights::panels`], if they are resident.
     offset: Option<usize>,
@@ -109,8 +109,8 @@ impl Weights {
         loaded.repack(cpu, &matrices, progress)?;
 
         for &id in tables.iter().filter(|&&id| weights[id].data.bytes().is_none()) {
-            let mut table = vec![0; weights[id].size()];
-            weights[id].read_rows(0, &mut table)?;
+            let mut table = Buffer::dense(weights[id].size())?;
+            weights[id].read_rows(0, table.items_mut())?;
             loaded.forms[id].table = Some(table);
         }
         if cpu.lock {
@@ -170,7 +170,8 @@ impl Weights {
 
     /// A table's rows, or those of a matrix that is not resident.
     fn rows(&self, id: WeightId) -> &[u8] {
-        let bytes = self.forms[id.0].table.as_deref().or(self.network.weights()[id.0].data.bytes());
+        let bytes =
+            self.forms[id.0].table.as_ref().map(Buffer::items).or(self.network.weights()[id.0].data.bytes());
         bytes.expect("`load` copies what cannot be addressed")
     }
 

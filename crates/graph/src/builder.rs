@@ -5,9 +5,9 @@ mod shapes;
 use std::{collections::HashMap, mem, ops::Range};
 
 use crate::{
-    Activation, Angles, Attention, Convolve, Error, Experts, Finish, Graph, Heads, Key, KeySharing, Linear,
-    Network, Node, Norm, Op, Pairing, Pool, PoolId, Projection, Rows, Rule, Scan, Span, State, StateId,
-    StateShape, Value, ValueId, Weight, WeightId,
+    Activation, Angles, Attention, Convolve, Error, Experts, Finish, Graph, Heads, Indexer, Key, KeySharing,
+    Linear, NGrams, Network, Node, Norm, Op, Pairing, Pool, PoolId, Projection, Rows, Rule, Scan, Span,
+    State, StateId, StateShape, Value, ValueId, Weight, WeightId,
 };
 
 /// Builds a [`Network`], one op at a time.
@@ -130,6 +130,22 @@ impl Builder {
         self.node(Op::Attention(attention), &[queries])
     }
 
+    /// See [`Op::IndexedAttention`].
+    pub fn indexed_attention(
+        &mut self,
+        [queries, index_queries]: [ValueId; 2],
+        attention: Attention,
+        indexer: Indexer,
+    ) -> ValueId {
+        self.node(Op::IndexedAttention(attention, indexer), &[queries, index_queries])
+    }
+
+    /// See [`NGrams`]. It declares its own slot.
+    pub fn n_grams(&mut self, grams: NGrams) -> ValueId {
+        let state = self.state(Pool::Slot, StateShape::Slot(grams.earlier()));
+        self.node(Op::NGrams(state, grams), &[])
+    }
+
     /// See [`Op::LookUp`].
     pub fn look_up(&mut self, table: WeightId, key: Key, scale: f32) -> ValueId {
         self.node(Op::LookUp { table, key, scale }, &[])
@@ -183,6 +199,16 @@ impl Builder {
     /// The sum of each run of `width` columns.
     pub fn sum_runs(&mut self, x: ValueId, width: usize) -> ValueId {
         self.node(Op::SumRuns(width), &[x])
+    }
+
+    /// See [`Op::MeanOfStreams`].
+    pub fn mean_of_streams(&mut self, x: ValueId, count: usize) -> ValueId {
+        self.node(Op::MeanOfStreams(count), &[x])
+    }
+
+    /// See [`Op::AddToStreams`].
+    pub fn add_to_streams(&mut self, streams: ValueId, x: ValueId, weights: ValueId) -> ValueId {
+        self.node(Op::AddToStreams, &[streams, x, weights])
     }
 
     /// Puts columns of several values side by side: it joins, repeats, and takes heads apart.

@@ -4,6 +4,7 @@
 
 mod mixers;
 mod runner;
+mod sparse;
 
 use std::sync::Arc;
 
@@ -56,6 +57,7 @@ pub fn all() -> Vec<Case> {
     cases.extend(rotary());
     cases.extend(attention());
     cases.extend(mixers::all());
+    cases.extend(sparse::all());
     cases.extend([cross_attention(), fused(DataType::F32, FLOAT), fused(DataType::Q8_0, 2.0 * ROUNDED)]);
     cases
 }
@@ -172,6 +174,7 @@ fn row_ops() -> Vec<Case> {
         Activation::Tanh { cap: 3.0 },
         Activation::Softplus,
         Activation::Exp,
+        Activation::SignedRoot { floor: 0.25 },
         Activation::ClampedSilu { slope: 1.7, limit: 2.5 },
     ] {
         for reach in [4.0, if activation == Activation::Exp { 40.0 } else { 1000.0 }] {
@@ -193,6 +196,12 @@ fn row_ops() -> Vec<Case> {
         let results =
             [b.multiply(product, factors), b.affine(x, Some(scale), Some(shift)), b.sum_runs(y, 21)];
         b.gather([(results[0], 0..42), (results[1], 0..42), (results[2], 0..2), (results[0], 5..9)])
+    }));
+    cases.push(case("add to streams and take their mean", Inputs::Uniform(1.0), |b| {
+        let [streams, x, weights] = parts(b, [3 * 21, 21, 3]);
+        let streams = b.add_to_streams(streams, x, weights);
+        let mean = b.mean_of_streams(streams, 3);
+        b.gather([(streams, 0..3 * 21), (mean, 0..21)])
     }));
     cases.push(case("look up by token and position", Inputs::Tokens(11), |b| {
         let tables = ["table", "further", "positions"].map(|name| random(b, name, DataType::Q8_0, &[32, 45]));

@@ -25,8 +25,9 @@ pub use device::{Device, Program, Progress};
 pub use error::Error;
 pub use network::{Graph, GraphId, Network, Node, Output, Rows, Value, ValueId};
 pub use op::{
-    Activation, Angles, Attention, Convolve, DistanceBias, ExpertGroups, ExpertMatrix, Experts, Finish, Key,
-    KeySharing, Linear, Norm, NormKind, Op, Pairing, Projection, Role, Routing, Rule, Scan, Scoring, Span,
+    Activation, Angles, Attention, Convolve, DistanceBias, ExpertGroups, ExpertMatrix, Experts, Finish,
+    Indexer, Key, KeySharing, Linear, NGramHead, NGrams, Norm, NormKind, Op, Pairing, Projection, Role,
+    Routing, Rule, Scan, Scoring, Span,
 };
 pub use passes::Plan;
 pub use reference::Reference;

@@ -2,12 +2,14 @@
 
 mod attention;
 mod experts;
+mod ngrams;
 mod recurrent;
 
 use std::ops::Range;
 
-pub use attention::{Angles, Attention, DistanceBias, Pairing};
+pub use attention::{Angles, Attention, DistanceBias, Indexer, Pairing};
 pub use experts::{ExpertGroups, ExpertMatrix, Experts, Routing, Scoring};
+pub use ngrams::{NGramHead, NGrams};
 pub use recurrent::{Convolve, KeySharing, Rule, Scan};
 
 use crate::{StateId, WeightId};
@@ -31,6 +33,8 @@ pub enum Op {
         /// Multiplies it.
         scale: f32,
     },
+    /// No inputs. The state is its slot.
+    NGrams(StateId, NGrams),
     /// `x`.
     Norm(Norm),
     /// `x`, then the residual where the finish has one.
@@ -51,6 +55,8 @@ pub enum Op {
     Store(StateId),
     /// Queries.
     Attention(Attention),
+    /// Queries, the indexer's queries. Leaves out the blocks of places that the indexer does not choose.
+    IndexedAttention(Attention, Indexer),
     /// `x`, the router's scores.
     Experts(Box<Experts>),
     /// `x`.
@@ -76,6 +82,10 @@ pub enum Op {
     },
     /// `x`. The sum of each run of this many columns.
     SumRuns(usize),
+    /// `x`. Cuts it into this many streams, which are runs of columns, and gives their mean.
+    MeanOfStreams(usize),
+    /// `streams`, `x`, `weights`. Adds `x` times each column of `weights` to that one of the streams.
+    AddToStreams,
     /// Any number of values. Puts spans of their columns side by side.
     Gather(Vec<Span>),
     /// `x`. Keeps the batch's wanted rows.
@@ -88,13 +98,14 @@ impl Op {
         match self {
             Op::Embed { .. } => "embed",
             Op::LookUp { .. } => "look_up",
+            Op::NGrams(..) => "n_grams",
             Op::Norm(_) => "norm",
             Op::BlockLinear(_) => "block_linear",
             Op::Linear(_) => "linear",
             Op::Angles(_) => "angles",
             Op::Rotate { .. } => "rotate",
             Op::Store(_) => "store",
-            Op::Attention(_) => "attention",
+            Op::Attention(_) | Op::IndexedAttention(..) => "attention",
             Op::Experts(_) => "experts",
             Op::Convolve(_) => "convolve",
             Op::Scan(_) => "scan",
@@ -102,6 +113,8 @@ impl Op {
             Op::Multiply => "multiply",
             Op::Affine { .. } => "affine",
             Op::SumRuns(_) => "sum_runs",
+            Op::MeanOfStreams(_) => "mean_of_streams",
+            Op::AddToStreams => "add_to_streams",
             Op::Gated(_) => "gated",
             Op::Add => "add",
             Op::Scale(_) => "scale",
@@ -113,9 +126,18 @@ impl Op {
     /// The state that the op changes. Such an op must see every row, wanted or not.
     pub fn writes(&self) -> Option<StateId> {
         match *self {
-            Op::Store(state) | Op::Convolve(Convolve { state, .. }) | Op::Scan(Scan { state, .. }) => {
-                Some(state)
-            }
+            Op::Store(state)
+            | Op::NGrams(state, _)
+            | Op::Convolve(Convolve { state, .. })
+            | Op::Scan(Scan { state, .. }) => Some(state),
+            _ => None,
+        }
+    }
+
+    /// The cache that the op attends to.
+    pub fn attends(&self) -> Option<StateId> {
+        match self {
+            Op::Attention(attention) | Op::IndexedAttention(attention, _) => Some(attention.state),
             _ => None,
         }
     }
@@ -126,7 +148,9 @@ impl Op {
             |role, weights: &[Option<WeightId>]| weights.iter().flatten().for_each(|&id| visit(id, role));
         match self {
             Op::Embed { table, .. } => visit(Role::Table, &[*table]),
-            Op::LookUp { table, .. } => visit(Role::Table, &[Some(*table)]),
+            Op::LookUp { table, .. } | Op::NGrams(_, NGrams { table, .. }) => {
+                visit(Role::Table, &[Some(*table)])
+            }
             Op::Norm(norm) => visit(Role::Vector, &[norm.weight, norm.bias]),
             Op::Linear(linear) => {
                 linear.norm.iter().for_each(|norm| visit(Role::Vector, &[norm.weight, norm.bias]));
@@ -136,7 +160,9 @@ impl Op {
                 }
             }
             Op::BlockLinear(weight) => visit(Role::Matrix, &[Some(*weight)]),
-            Op::Attention(attention) => visit(Role::Vector, &[attention.sinks]),
+            Op::Attention(attention) | Op::IndexedAttention(attention, _) => {
+                visit(Role::Vector, &[attention.sinks])
+            }
             Op::Experts(experts) => {
                 visit(Role::Vector, &[experts.routing.bias, experts.routing.expert_scales]);
                 for matrix in experts.gate.iter().chain([&experts.up, &experts.down]) {
@@ -163,6 +189,8 @@ impl Op {
             | Op::Multiply
             | Op::Scale(_)
             | Op::SumRuns(_)
+            | Op::MeanOfStreams(_)
+            | Op::AddToStreams
             | Op::Gather(_)
             | Op::Select => {}
         }
@@ -292,6 +320,11 @@ pub enum Activation {
     Softplus,
     /// `exp(x)`. A back end may stop at 2^64.
     Exp,
+    /// `sign(x) * sqrt(max(abs(x), floor))`, which is zero for zero.
+    SignedRoot {
+        /// The least magnitude whose root is taken.
+        floor: f32,
+    },
     /// `y * sigmoid(slope * y)`, where `y` is `min(x, limit)`. As a gate, it multiplies not `up` but
     /// one plus `up` clamped to the limit.
     ClampedSilu {

@@ -127,7 +127,12 @@ impl Interpreter {
                 self.cache.insert(cell, [round(inputs[0]), round(inputs[1])]);
                 return Vec::new();
             }
-            Op::Attention(ref attention) => self.attention(attention, inputs[0], batch, row),
+            Op::Attention(ref attention) => self.attention(attention, inputs[0], &[], batch, row),
+            Op::IndexedAttention(ref attention, indexer) => {
+                let left_out = self.left_out(indexer, inputs[1], batch, row);
+                self.attention(attention, inputs[0], &left_out, batch, row)
+            }
+            Op::NGrams(state, ref grams) => self.n_grams(state, grams, batch, row),
             Op::Experts(ref experts) => self.experts(experts, inputs[0], inputs[1]),
             Op::Convolve(convolve) => self.convolve(convolve, inputs[0], batch, row),
             Op::Scan(scan) => self.scan(scan, inputs, batch, row),
@@ -144,6 +149,15 @@ impl Interpreter {
             }
             Op::SumRuns(width) => {
                 inputs[0].chunks(width).map(|run| dot(run, &vec![1.0; width]) as f32).collect()
+            }
+            Op::MeanOfStreams(count) => {
+                let width = inputs[0].len() / count;
+                let sum = |i: usize| inputs[0][i..].iter().step_by(width).map(|&x| f64::from(x)).sum::<f64>();
+                (0..width).map(|i| (sum(i) / count as f64) as f32).collect()
+            }
+            Op::AddToStreams => {
+                let terms = inputs[2].iter().flat_map(|weight| inputs[1].iter().map(move |x| x * weight));
+                add(inputs[0], &terms.collect::<Vec<_>>())
             }
             Op::Gated(activation) => gated(activation, inputs[0], inputs[1]),
             Op::Add => add(inputs[0], inputs[1]),
@@ -205,6 +219,14 @@ impl Interpreter {
     }
 }
 
+/// The indices of the `count` highest, from the highest down. A stable sort breaks ties by index.
+fn best(ranks: &[f64], count: usize) -> Vec<usize> {
+    let mut order: Vec<usize> = (0..ranks.len()).collect();
+    order.sort_by(|&a, &b| ranks[b].total_cmp(&ranks[a]));
+    order.truncate(count);
+    order
+}
+
 fn dot(a: &[f32], b: &[f32]) -> f64 {
     a.iter().zip(b).map(|(&a, &b)| f64::from(a) * f64::from(b)).sum()
 }
@@ -225,6 +247,8 @@ fn activate(activation: Activation, x: f64) -> f64 {
         Activation::Tanh { cap } => f64::from(cap) * (x / f64::from(cap)).tanh(),
         Activation::Softplus => x.max(0.0) + (-x.abs()).exp().ln_1p(),
         Activation::Exp => x.exp(),
+        Activation::SignedRoot { .. } if x == 0.0 => 0.0,
+        Activation::SignedRoot { floor } => x.signum() * x.abs().max(floor.into()).sqrt(),
         Activation::ClampedSilu { slope, limit } => {
             let x = x.clamp(f64::NEG_INFINITY, limit.into());
             x * sigmoid(f64::from(slope) * x)

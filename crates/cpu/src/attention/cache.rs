@@ -2,6 +2,7 @@
 
 use oxherd_graph::{Heads, PAGE};
 
+use super::segment::Page;
 use crate::{
     simd::{LANES, Simd, vectorized},
     state::StatePages,
@@ -38,6 +39,16 @@ impl CacheLayout {
     #[inline(always)]
     pub fn values(self, head: usize) -> std::ops::Range<usize> {
         self.keys(head).end..self.keys(head + 1).start
+    }
+
+    /// One head's part of a page.
+    ///
+    /// # Safety
+    /// Nothing writes the page while the result is in use.
+    pub unsafe fn read<'a>(self, pages: &'a StatePages, page: u32, head: usize) -> Page<'a> {
+        let page = pages.page(page);
+        // SAFETY: passed on to the caller.
+        unsafe { Page { keys: page.read(self.keys(head)), values: page.read(self.values(head)), ahead: 0 } }
     }
 
     /// In bytes.

@@ -17,6 +17,9 @@ pub const SEGMENT: usize = PAGES * PAGE;
 /// The most queries that share each load of a key or value.
 pub const QUERIES: usize = 6;
 
+/// Each query's score, and then its weight, for every place of a segment.
+pub type Scores = [[Lanes; SEGMENT / LANES]; QUERIES];
+
 /// One head's part of one page.
 #[derive(Clone, Copy, Default)]
 pub struct Page<'a> {
@@ -78,36 +81,38 @@ pub struct Segment<'a> {
     pub adjust: Option<&'a Adjust<'a>>,
 }
 
-impl Segment<'_> {
-    /// Writes a partial result for each query that sees any of the segment.
-    pub fn attend<S: Simd>(
-        &self,
-        s: S,
-        scores: &mut [[Lanes; SEGMENT / LANES]; QUERIES],
-        partials: &mut [Lanes],
-    ) {
-        macro_rules! for_counts {
-            ($($count:literal)*) => {
-                match self.seen.len() {
-                    $($count => vectorized!(s, self.run::<S, $count>(s, scores, partials)),)*
-                    count => unreachable!("{count} queries"),
-                }
-            };
+/// Evaluates `$body` with the number of queries as a constant.
+macro_rules! for_count {
+    ($count:expr, $name:ident => $body:expr) => {
+        for_count!($count, $name => $body, 1 2 3 4 5 6)
+    };
+    ($count:expr, $name:ident => $body:expr, $($each:literal)*) => {
+        match $count {
+            $($each => {
+                const $name: usize = $each;
+                $body
+            })*
+            count => unreachable!("{count} queries"),
         }
-        for_counts!(1 2 3 4 5 6);
+    };
+}
+
+impl Segment<'_> {
+    /// Writes each query's scores of the places that it sees, and no more.
+    pub fn only_score<S: Simd>(&self, s: S, scores: &mut Scores) {
+        for_count!(self.seen.len(), Q => vectorized!(s, _ = self.score_seen::<S, Q>(s, scores)));
     }
 
+    /// Writes a partial result for each query that sees any of the segment.
+    pub fn attend<S: Simd>(&self, s: S, scores: &mut Scores, partials: &mut [Lanes]) {
+        for_count!(self.seen.len(), Q => vectorized!(s, self.run::<S, Q>(s, scores, partials)));
+    }
+
+    /// Scores the places that any of the queries sees, and returns them with their blocks.
     #[inline(always)]
-    fn run<S: Simd, const Q: usize>(
-        &self,
-        s: S,
-        scores: &mut [[Lanes; SEGMENT / LANES]; QUERIES],
-        partials: &mut [Lanes],
-    ) {
+    fn score_seen<S: Simd, const Q: usize>(&self, s: S, scores: &mut Scores) -> Option<[Range<usize>; 2]> {
         let seen = self.seen.iter().filter(|seen| !seen.is_empty());
-        let Some(places) = seen.cloned().reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)) else {
-            return;
-        };
+        let places = seen.cloned().reduce(|a, b| a.start.min(b.start)..a.end.max(b.end))?;
         let blocks = places.start / LANES..places.end.div_ceil(LANES);
 
         // Both products take as many vectors at a time as the registers allow.
@@ -119,7 +124,12 @@ impl Segment<'_> {
                 _ => self.score::<S, Q, 1>(s, block, scores),
             };
         }
+        Some([places, blocks])
+    }
 
+    #[inline(always)]
+    fn run<S: Simd, const Q: usize>(&self, s: S, scores: &mut Scores, partials: &mut [Lanes]) {
+        let Some([places, blocks]) = self.score_seen::<S, Q>(s, scores) else { return };
         let length = partial_len(self.layout);
         for query in 0..Q {
             if let Some(adjust) = self.adjust {
@@ -150,7 +160,7 @@ impl Segment<'_> {
         &self,
         s: S,
         first: usize,
-        scores: &mut [[Lanes; SEGMENT / LANES]; QUERIES],
+        scores: &mut Scores,
     ) -> usize {
         let (page, width) = (&self.pages[first / BLOCKS], self.queries.len());
         let keys = array::from_fn(|block| &page.keys[(first % BLOCKS + block) * width..][..width]);
@@ -178,7 +188,7 @@ impl Segment<'_> {
         s: S,
         places: &Range<usize>,
         first: usize,
-        weights: &[[Lanes; SEGMENT / LANES]; QUERIES],
+        weights: &Scores,
         partials: &mut [Lanes],
     ) -> usize {
         let stride = self.layout.value_vectors();

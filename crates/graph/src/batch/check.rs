@@ -30,7 +30,8 @@ impl Batch {
             ensure(in_order, "a sequence's rows must have consecutive places")?;
         }
 
-        let graph = &network.graphs[graph.0];
+        let graph = network.graphs.get(graph.0);
+        let graph = graph.ok_or_else(|| Error::Batch("the network has no such graph".to_owned()))?;
         for node in &graph.nodes {
             if let Op::Embed { table, .. } = node.op {
                 let table = table.map(|id| &network.weights[id.0]);
@@ -57,7 +58,7 @@ impl Batch {
             if ops.clone().any(|op| op.writes().is_some_and(in_pool)) {
                 self.check_writes(id, pool, reserved(id))?;
             }
-            if ops.any(|op| matches!(op, Op::Attention(attention) if in_pool(attention.state))) {
+            if ops.any(|op| op.attends().is_some_and(in_pool)) {
                 self.check_reads(id, pool, reserved(id))?;
             }
         }

@@ -1,8 +1,8 @@
 //! The rules that an op's inputs, weights and state must meet.
 
 use crate::{
-    AXES, Activation, DistanceBias, ExpertMatrix, Experts, Heads, Network, Op, Pool, Rule, Scan, StateId,
-    StateShape, Weight, WeightId,
+    AXES, Activation, Attention, DistanceBias, ExpertMatrix, Experts, Heads, Indexer, NGramHead, NGrams,
+    Network, Op, Pool, Rule, Scan, StateId, StateShape, Weight, WeightId,
 };
 
 type Checked<T = ()> = Result<T, String>;
@@ -49,15 +49,12 @@ pub fn check_state(pool: Pool, shape: StateShape) -> Checked {
 pub fn output_width(network: &Network, op: &Op, inputs: &[usize]) -> Checked<usize> {
     let weight = |id: WeightId| &network.weights[id.0];
     let vector = |id, width| check_vector(network, id, |values| values == width, width);
-    let heads = |id: StateId| match network.states[id.0].shape {
-        StateShape::Cache(heads) => Ok(heads),
-        _ => Err("its state is not a cache".to_owned()),
-    };
     let x = inputs.first().copied().unwrap_or(0);
 
     Ok(match op {
         Op::Embed { table, .. } => table.map_or(0, |table| weight(table).columns()),
         Op::LookUp { table, .. } => weight(*table).columns(),
+        Op::NGrams(_, grams) => n_grams_width(network, grams)?,
         Op::Norm(norm) => {
             ensure!(x.is_multiple_of(norm.width), "{x} columns are not whole runs of {}", norm.width);
             let usable = norm.epsilon.is_finite() && norm.epsilon >= 0.0;
@@ -97,26 +94,15 @@ pub fn output_width(network: &Network, op: &Op, inputs: &[usize]) -> Checked<usi
             x
         }
         Op::Store(state) => {
-            let Heads { count, key_width, value_width } = heads(*state)?;
+            let Heads { count, key_width, value_width } = cache_heads(network, *state)?;
             let expected = [count * key_width, count * value_width];
             ensure!(inputs == expected, "keys and values have widths {inputs:?}, not {expected:?}");
             0
         }
-        Op::Attention(attention) => {
-            let Heads { count, key_width, value_width } = heads(attention.state)?;
-            let grouped = x.is_multiple_of(count * key_width);
-            ensure!(grouped, "{x} query columns do not divide among {count} heads of {key_width}");
-            ensure!(attention.scale.is_finite(), "its scale is {}", attention.scale);
-            let queries = x / key_width;
-            vector(attention.sinks, queries)?;
-            let fits = attention.bias.as_ref().is_none_or(|bias| match bias {
-                DistanceBias::Slopes(slopes) => slopes.len() == queries,
-                DistanceBias::Table { reach, biases } => {
-                    *reach < biases.len() && Some(biases.len()) == (2 * reach + 1).checked_mul(queries)
-                }
-            });
-            ensure!(fits, "its bias is not for {queries} heads");
-            queries * value_width
+        Op::Attention(attention) => attention_width(network, attention, x)?,
+        Op::IndexedAttention(attention, indexer) => {
+            check_indexer(network, attention, indexer, inputs[1])?;
+            attention_width(network, attention, x)?
         }
         Op::Experts(experts) => experts_width(network, experts, x, inputs[1])?,
         Op::Convolve(convolve) => {
@@ -130,6 +116,9 @@ pub fn output_width(network: &Network, op: &Op, inputs: &[usize]) -> Checked<usi
         Op::Scan(scan) => scan_width(network, scan, inputs)?,
         Op::Activate(activation) => check_activation(*activation).map(|()| x)?,
         Op::Gated(_) | Op::Add | Op::Multiply => {
+            if let Op::Gated(activation) = op {
+                check_activation(*activation)?;
+            }
             let fits = x == inputs[1] || (*op == Op::Multiply && x.is_multiple_of(inputs[1]));
             ensure!(fits, "its inputs have {x} and {} columns", inputs[1]);
             x
@@ -143,6 +132,15 @@ pub fn output_width(network: &Network, op: &Op, inputs: &[usize]) -> Checked<usi
         Op::SumRuns(width) => {
             ensure!(x.is_multiple_of(*width), "{x} columns are not whole runs of {width}");
             x / width
+        }
+        Op::MeanOfStreams(count) => {
+            ensure!(x.is_multiple_of(*count), "{x} columns are not {count} equal streams");
+            x / count
+        }
+        Op::AddToStreams => {
+            let (width, count) = (inputs[1], inputs[2]);
+            ensure!(width.checked_mul(count) == Some(x), "{x} columns are not {count} streams of {width}");
+            x
         }
         Op::Gather(spans) => {
             for span in spans {
@@ -175,10 +173,59 @@ fn check_vector(
 }
 
 fn check_activation(activation: Activation) -> Checked {
-    if let Activation::Tanh { cap: bound } | Activation::ClampedSilu { limit: bound, .. } = activation {
+    if let Activation::Tanh { cap: bound }
+    | Activation::ClampedSilu { limit: bound, .. }
+    | Activation::SignedRoot { floor: bound } = activation
+    {
         ensure!(bound.is_finite() && bound > 0.0, "its bound is {bound}");
     }
     Ok(())
+}
+
+fn cache_heads(network: &Network, state: StateId) -> Checked<Heads> {
+    match network.states[state.0].shape {
+        StateShape::Cache(heads) => Ok(heads),
+        _ => Err("its state is not a cache".to_owned()),
+    }
+}
+
+fn attention_width(network: &Network, attention: &Attention, x: usize) -> Checked<usize> {
+    let Heads { count, key_width, value_width } = cache_heads(network, attention.state)?;
+    let grouped = x.is_multiple_of(count * key_width);
+    ensure!(grouped, "{x} query columns do not divide among {count} heads of {key_width}");
+    ensure!(attention.scale.is_finite(), "its scale is {}", attention.scale);
+    let queries = x / key_width;
+    check_vector(network, attention.sinks, |values| values == queries, queries)?;
+    let fits = attention.bias.as_ref().is_none_or(|bias| match bias {
+        DistanceBias::Slopes(slopes) => slopes.len() == queries,
+        DistanceBias::Table { reach, biases } => {
+            *reach < biases.len() && Some(biases.len()) == (2 * reach + 1).checked_mul(queries)
+        }
+    });
+    ensure!(fits, "its bias is not for {queries} heads");
+    Ok(queries * value_width)
+}
+
+fn check_indexer(network: &Network, attention: &Attention, indexer: &Indexer, queries: usize) -> Checked {
+    let Indexer { state, block, kept } = *indexer;
+    let Heads { count, key_width, .. } = cache_heads(network, state)?;
+    ensure!(count == 1, "its indexer has {count} key heads, not one");
+    ensure!(queries.is_multiple_of(key_width), "{queries} index columns are not whole heads of {key_width}");
+    let same_pool = network.states[state.0].pool == network.states[attention.state.0].pool;
+    ensure!(same_pool, "its indexer's keys are in another pool than its own");
+    let places = block.checked_mul(kept).and_then(|places| u32::try_from(places).ok());
+    ensure!(places.is_some_and(|places| places > 0), "it cannot keep {kept} blocks of {block} places");
+    ensure!(attention.bias.is_none(), "it cannot have both an indexer and a bias");
+    Ok(())
+}
+
+fn n_grams_width(network: &Network, grams: &NGrams) -> Checked<usize> {
+    let (table, longest) = (&network.weights[grams.table.0], grams.multipliers.len());
+    for NGramHead { length, rows } in &grams.heads {
+        ensure!((1..=longest).contains(length), "it cannot hash {length} tokens with {longest} multipliers");
+        ensure!(!rows.is_empty() && rows.end <= table.rows(), "{table:?} has no rows {rows:?}");
+    }
+    table.columns().checked_mul(grams.heads.len()).ok_or_else(|| "it is too wide".to_owned())
 }
 
 fn experts_width(network: &Network, experts: &Experts, x: usize, count: usize) -> Checked<usize> {

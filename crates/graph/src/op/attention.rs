@@ -1,6 +1,6 @@
 //! The settings of attention and of rotary positions.
 
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
 use crate::{StateId, WeightId};
 
@@ -22,6 +22,29 @@ impl Attention {
     /// With no bias and no sinks.
     pub fn new(state: StateId, scale: f32) -> Self {
         Self { state, scale, bias: None, sinks: None }
+    }
+}
+
+/// Chooses which blocks of places a row attends to.
+///
+/// A block's key is the one stored at its last place, and its score is the sum over the indexer's
+/// query heads of `max(query . key, 0)`. Of the blocks that a row sees in full it keeps the best, with
+/// ties going to the earlier. It keeps every place of a block that it sees only in part.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Indexer {
+    /// A cache of one head, in the attention's pool. Its values are not read.
+    pub state: StateId,
+    /// The number of places in a block. The first block starts at place 0.
+    pub block: usize,
+    /// How many whole blocks a row keeps.
+    pub kept: usize,
+}
+
+impl Indexer {
+    /// The blocks that lie wholly within these places.
+    pub fn blocks(&self, places: &Range<usize>) -> Range<usize> {
+        let first = places.start.div_ceil(self.block);
+        first..first.max(places.end / self.block)
     }
 }
 

@@ -1,15 +1,7 @@
 //! A mixture of experts.
 
-use super::{Interpreter, activate, activated, gated};
+use super::{Interpreter, activate, activated, best, gated};
 use crate::{Activation, ExpertMatrix, Experts, Routing, Scoring};
-
-/// The indices of the `count` highest, from the highest down. A stable sort breaks ties by index.
-fn best(ranks: &[f64], count: usize) -> Vec<usize> {
-    let mut order: Vec<usize> = (0..ranks.len()).collect();
-    order.sort_by(|&a, &b| ranks[b].total_cmp(&ranks[a]));
-    order.truncate(count);
-    order
-}
 
 impl Interpreter {
     pub(super) fn experts(&self, op: &Experts, x: &[f32], scores: &[f32]) -> Vec<f32> {

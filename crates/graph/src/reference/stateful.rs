@@ -1,17 +1,41 @@
 //! The ops that read state.
 
-use super::{Cell, Interpreter, activate, dot};
-use crate::{Attention, Batch, Convolve, Heads, PAGE, Rule, Scan, StateId, StateShape};
+use std::iter;
+
+use super::{Cell, Interpreter, activate, best, dot};
+use crate::{Attention, Batch, Convolve, Heads, Indexer, NGrams, PAGE, Rule, Scan, StateId, StateShape};
 
 impl Interpreter {
     pub(super) fn cell(&self, state: StateId, batch: &Batch, row: usize, place: usize) -> Cell {
         (state, batch.table(row, self.network.states[state.0].pool)[place / PAGE], place % PAGE)
     }
 
-    pub(super) fn attention(&self, op: &Attention, queries: &[f32], batch: &Batch, row: usize) -> Vec<f32> {
+    /// The places that an indexer hides from a row, in order.
+    pub(super) fn left_out(&self, op: Indexer, queries: &[f32], batch: &Batch, row: usize) -> Vec<usize> {
+        let pool = self.network.pools[self.network.states[op.state.0].pool.0];
+        let blocks = op.blocks(&batch.keys(row, pool));
+        let places = |block: usize| block * op.block..(block + 1) * op.block;
+        let score = |block| {
+            let [key, _] = &self.cache[&self.cell(op.state, batch, row, places(block).end - 1)];
+            queries.chunks(key.len()).fold(0.0, |sum, query| sum + dot(query, key).max(0.0))
+        };
+        let kept = best(&blocks.clone().map(score).collect::<Vec<f64>>(), op.kept);
+        blocks.clone().filter(|block| !kept.contains(&(block - blocks.start))).flat_map(places).collect()
+    }
+
+    pub(super) fn attention(
+        &self,
+        op: &Attention,
+        queries: &[f32],
+        left_out: &[usize],
+        batch: &Batch,
+        row: usize,
+    ) -> Vec<f32> {
         let state = self.network.states[op.state.0];
         let StateShape::Cache(heads) = state.shape else { unreachable!("the builder checks the shape") };
         let places = batch.keys(row, self.network.pools[state.pool.0]);
+        let places: Vec<_> = places.filter(|place| left_out.binary_search(place).is_err()).collect();
+        let places = places.iter().copied();
         let seen: Vec<_> =
             places.clone().map(|place| &self.cache[&self.cell(op.state, batch, row, place)]).collect();
         let group = queries.len() / heads.key_width / heads.count;
@@ -52,6 +76,25 @@ impl Interpreter {
         let result = change(self, &mut slot);
         self.slots.insert(key, slot);
         result
+    }
+
+    pub(super) fn n_grams(&mut self, state: StateId, op: &NGrams, batch: &Batch, row: usize) -> Vec<f32> {
+        // This slot keeps the bits of every token so far.
+        self.with_slot((state, 0), batch, row, |this, history| {
+            let token = op.token(&batch.rows()[row]);
+            let earlier = history.iter().rev().map(|x| x.to_bits()).take_while(|&token| token != op.boundary);
+            let tokens = iter::once(token).chain(earlier).chain(iter::repeat(op.boundary));
+            let terms: Vec<u64> = tokens
+                .zip(&op.multipliers)
+                .map(|(token, factor)| factor.wrapping_mul(token.into()))
+                .collect();
+            history.push(f32::from_bits(token));
+            let rows = op.heads.iter().map(|head| {
+                let hash = terms[..head.length].iter().fold(0, |hash, term| hash ^ term);
+                this.weight_row(op.table, head.rows.start + (hash % head.rows.len() as u64) as usize)
+            });
+            rows.flatten().copied().collect()
+        })
     }
 
     pub(super) fn convolve(&mut self, op: Convolve, x: &[f32], batch: &Batch, row: usize) -> Vec<f32> {

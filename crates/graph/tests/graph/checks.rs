@@ -1,4 +1,6 @@
-use oxherd_graph::{Attention, Batch, Builder, GraphId, Heads, Input, NO_PAGE, Network, Pool, Row};
+use oxherd_graph::{
+    Attention, Batch, Builder, GraphId, Heads, Indexer, Input, NGramHead, NGrams, NO_PAGE, Network, Pool, Row,
+};
 
 use crate::weight;
 
@@ -33,6 +35,29 @@ fn the_first_shape_that_does_not_fit_is_reported_by_name() {
     assert!(message.contains("it has no heads"), "{message}");
     let message = refusal(|b| _ = b.cache(Pool::Paged { window: Some(0) }, HEADS));
     assert!(message.contains("its window is zero"), "{message}");
+}
+
+#[test]
+fn an_indexer_or_a_hash_that_would_stray_is_refused() {
+    let indexed = |window, block| {
+        refusal(|b| {
+            let (x, cache) = (b.vectors(4), b.cache(Pool::Paged { window: None }, HEADS));
+            let state = b.cache(Pool::Paged { window }, Heads { count: 1, ..HEADS });
+            b.indexed_attention([x, x], Attention::new(cache, 1.0), Indexer { state, block, kept: 2 });
+        })
+    };
+    assert!(indexed(Some(3), 4).contains("in another pool"));
+    assert!(indexed(None, 0).contains("cannot keep 2 blocks of 0 places"));
+
+    let hashed = |length, rows| {
+        refusal(|b| {
+            let (table, heads) = (weight(b, "table", &[4, 10]), vec![NGramHead { length, rows }]);
+            b.n_grams(NGrams { table, multipliers: vec![3, 5], heads, boundary: 0, vector_token: 0 });
+        })
+    };
+    assert!(hashed(3, 0..10).contains("cannot hash 3 tokens"));
+    assert!(hashed(2, 5..11).contains("has no rows 5..11"));
+    assert!(hashed(2, 5..5).contains("has no rows 5..5"));
 }
 
 fn attention() -> Network {
