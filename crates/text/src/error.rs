@@ -1,6 +1,7 @@
 use std::path::PathBuf;
 
 use crate::keys;
+use crate::vocabulary::Family;
 
 /// A result with this crate's [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -16,9 +17,7 @@ pub enum Error {
     #[error("the model has no tokenizer, so it works on token ids only")]
     NoTokenizer,
     /// The kind of tokenizer is not one that is implemented.
-    #[error(
-        "the tokenizer {0:?} is not supported; \"gpt2\" (byte-level BPE) and \"llama\" (SentencePiece) are"
-    )]
+    #[error("the tokenizer {0:?} is not supported; these are: {names}", names = Family::ALL.map(Family::name).join(", "))]
     UnsupportedTokenizer(String),
     /// A BPE vocabulary does not name its pre-tokenizer, or names an unknown one.
     #[error(

@@ -7,6 +7,8 @@ pub const TOKEN_TYPES: &str = "tokenizer.ggml.token_type";
 pub const SCORES: &str = "tokenizer.ggml.scores";
 pub const MERGES: &str = "tokenizer.ggml.merges";
 pub const BOS: &str = "tokenizer.ggml.bos_token_id";
+/// What older WordPiece files have instead of BOS.
+pub const CLS: &str = "tokenizer.ggml.cls_token_id";
 pub const EOS: &str = "tokenizer.ggml.eos_token_id";
 pub const EOT: &str = "tokenizer.ggml.eot_token_id";
 pub const EOM: &str = "tokenizer.ggml.eom_token_id";
@@ -20,8 +22,14 @@ pub const FIM_REPOSITORY: &str = "tokenizer.ggml.fim_rep_token_id";
 pub const FIM_SEPARATOR: &str = "tokenizer.ggml.fim_sep_token_id";
 pub const ADD_BOS: &str = "tokenizer.ggml.add_bos_token";
 pub const ADD_EOS: &str = "tokenizer.ggml.add_eos_token";
+pub const ADD_SEPARATOR: &str = "tokenizer.ggml.add_sep_token";
 pub const ADD_SPACE_PREFIX: &str = "tokenizer.ggml.add_space_prefix";
 pub const NFC: &str = "tokenizer.ggml.normalizer.nfc";
+pub const LOWERCASE: &str = "tokenizer.ggml.normalizer.lowercase";
+pub const STRIP_ACCENTS: &str = "tokenizer.ggml.normalizer.strip_accents";
+pub const COLLAPSE_SPACES: &str = "tokenizer.ggml.remove_extra_whitespaces";
+pub const CHARACTER_MAP: &str = "tokenizer.ggml.precompiled_charsmap";
+pub const TOKEN_TYPE_COUNT: &str = "tokenizer.ggml.token_type_count";
 pub const CHAT_TEMPLATE: &str = "tokenizer.chat_template";
 pub const CHAT_TEMPLATE_NAMES: &str = "tokenizer.chat_templates";
 /// Our own: the tokens that end a reply, for a checkpoint that has more than the format has keys.

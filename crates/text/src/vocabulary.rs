@@ -43,21 +43,27 @@ const FILL_TOKENS: &[(&str, bool, &[&str])] = &[
 pub(crate) enum Family {
     ByteLevelBpe,
     SentencePiece,
+    WordPiece,
+    Unigram,
 }
 
 impl Family {
+    pub const ALL: [Self; 4] = [Self::ByteLevelBpe, Self::SentencePiece, Self::WordPiece, Self::Unigram];
+
     /// The value of `tokenizer.ggml.model`.
     pub fn name(self) -> &'static str {
         match self {
             Self::ByteLevelBpe => "gpt2",
             Self::SentencePiece => "llama",
+            Self::WordPiece => "bert",
+            Self::Unigram => "t5",
         }
     }
 
     pub fn of(metadata: &Metadata) -> Result<Self> {
         match metadata.get::<&str>(keys::MODEL)? {
             None | Some("none" | "no_vocab") => Err(Error::NoTokenizer),
-            Some(name) => [Self::ByteLevelBpe, Self::SentencePiece]
+            Some(name) => Self::ALL
                 .into_iter()
                 .find(|family| family.name() == name)
                 .ok_or_else(|| Error::UnsupportedTokenizer(name.into())),
@@ -90,6 +96,11 @@ impl Kind {
         })
     }
 
+    /// Whether plain text can make the token by spelling it.
+    pub fn is_text(self) -> bool {
+        matches!(self, Self::Normal | Self::UserDefined)
+    }
+
     /// Whether the token is structure rather than text: hidden in output, and never made from plain text.
     pub fn is_control(self) -> bool {
         matches!(self, Self::Control | Self::Unknown)
@@ -111,12 +122,17 @@ pub(crate) fn is_end_text(text: &str) -> bool {
 pub(crate) fn special_id(metadata: &Metadata, key: &str, vocab_size: usize) -> Result<Option<u32>> {
     match metadata.get::<u32>(key)? {
         Some(id) => checked_id(key, id, vocab_size).map(Some),
-        // Early SentencePiece files leave out the ids that the library fixes by default.
-        None if metadata.get::<&str>(keys::MODEL)? == Some(Family::SentencePiece.name()) => {
-            let id = [keys::UNKNOWN, keys::BOS, keys::EOS].iter().position(|fixed| *fixed == key);
-            Ok(id.filter(|&id| id < vocab_size).map(|id| id as u32))
+        None => {
+            // Early files leave out the ids that are customary for their kind.
+            let customary: &[(&str, u32)] = match Family::of(metadata) {
+                Ok(Family::SentencePiece) => &[(keys::UNKNOWN, 0), (keys::BOS, 1), (keys::EOS, 2)],
+                Ok(Family::WordPiece) => &[(keys::UNKNOWN, 100), (keys::BOS, 101), (keys::SEPARATOR, 102)],
+                Ok(Family::Unigram) => &[(keys::EOS, 1), (keys::UNKNOWN, 2)],
+                _ => &[],
+            };
+            let id = customary.iter().find(|(name, _)| *name == key).map(|&(_, id)| id);
+            Ok(id.filter(|&id| (id as usize) < vocab_size))
         }
-        None => Ok(None),
     }
 }
 
@@ -128,11 +144,27 @@ fn checked_id(key: &str, id: u32, vocab_size: usize) -> Result<u32> {
 }
 
 /// Checks that the array under `key` has one entry for each token.
-pub(crate) fn check_length(key: &str, length: usize, vocab_size: usize) -> Result<()> {
+fn check_length(key: &str, length: usize, vocab_size: usize) -> Result<()> {
     if length != vocab_size {
         return Err(Error::Vocabulary(format!("{key} has {length} entries for {vocab_size} tokens")));
     }
     Ok(())
+}
+
+pub(crate) fn read_scores(metadata: &Metadata, vocab_size: usize) -> Result<Vec<f32>> {
+    // Some files hold ranks, as integers.
+    let scores = metadata.get::<Vec<f32>>(keys::SCORES).or_else(|error| {
+        match metadata.get::<Vec<i32>>(keys::SCORES) {
+            Ok(Some(ranks)) => Ok(Some(ranks.into_iter().map(|rank| rank as f32).collect())),
+            _ => Err(error),
+        }
+    })?;
+    let scores = scores.unwrap_or_else(|| vec![0.0; vocab_size]);
+    check_length(keys::SCORES, scores.len(), vocab_size)?;
+    if let Some(id) = scores.iter().position(|score| score.is_nan()) {
+        return Err(Error::Vocabulary(format!("the score of token {id} is NaN")));
+    }
+    Ok(scores)
 }
 
 #[derive(Debug)]
@@ -165,7 +197,13 @@ impl Vocabulary {
                         "token {id} is a byte, but its text {text:?} is not like <0x0A>"
                     ))
                 })?),
-                (Kind::Normal, Family::SentencePiece) => bytes.extend(text.replace(SPACE_MARK, " ").bytes()),
+                (Kind::Normal, Family::SentencePiece | Family::Unigram)
+                | (Kind::Normal | Kind::UserDefined, Family::WordPiece) => {
+                    for (index, part) in text.split('\u{2581}').enumerate() {
+                        bytes.extend((index > 0).then_some(b' '));
+                        bytes.extend_from_slice(part.as_bytes());
+                    }
+                }
                 (Kind::Normal, Family::ByteLevelBpe) if bpe::is_byte_level(text) => {
                     bytes.extend(text.chars().filter_map(bpe::byte_of_char));
                 }
@@ -173,16 +211,21 @@ impl Vocabulary {
             }
             starts.push(bytes.len());
         }
-        Ok(Self {
-            bytes,
-            starts,
-            kinds,
-            bos: special_id(metadata, keys::BOS, texts.len())?,
-            eos: special_id(metadata, keys::EOS, texts.len())?,
-            ends,
-            space_prefix: family == Family::SentencePiece
-                && metadata.get(keys::ADD_SPACE_PREFIX)?.unwrap_or(true),
-        })
+        let id = |key| special_id(metadata, key, texts.len());
+        let (bos, eos) = match family {
+            Family::WordPiece if metadata.value(keys::BOS).is_none() => {
+                (id(keys::CLS)?.or(id(keys::BOS)?), id(keys::SEPARATOR)?)
+            }
+            Family::WordPiece => (id(keys::BOS)?, id(keys::SEPARATOR)?),
+            _ => (id(keys::BOS)?, id(keys::EOS)?),
+        };
+        let space_prefix = match family {
+            Family::ByteLevelBpe => false,
+            Family::WordPiece => true,
+            Family::SentencePiece => metadata.get(keys::ADD_SPACE_PREFIX)?.unwrap_or(true),
+            Family::Unigram => metadata.get(keys::ADD_SPACE_PREFIX)?.unwrap_or(false),
+        };
+        Ok(Self { bytes, starts, kinds, bos, eos, ends, space_prefix })
     }
 
     pub fn bytes(&self, id: u32) -> Result<&[u8]> {

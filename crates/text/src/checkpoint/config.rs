@@ -67,8 +67,9 @@ impl Config {
         self.added.iter().cloned()
     }
 
-    pub fn space_prefix(&self) -> Option<bool> {
-        self.tokenizer["add_prefix_space"].as_bool()
+    /// A setting of `tokenizer_config.json`.
+    pub fn flag(&self, name: &str) -> Option<bool> {
+        self.tokenizer[name].as_bool()
     }
 
     /// Writes the special tokens and the chat templates, and makes control tokens of those named as special.
@@ -95,11 +96,28 @@ impl Config {
             let added = surrounding.map(|texts| texts[side].and_then(|text| id_of(text, tokens)));
             ids.extend(added.flatten().map(|id| (id_key, id)));
             // Left unsaid, BOS would follow the pre-tokenizer's name, which other models share.
-            let default = (id_key == keys::BOS).then_some(family == Family::SentencePiece);
-            if let Some(add) = added.map(|id| id.is_some()).or(self.tokenizer[setting].as_bool()).or(default)
-            {
+            let default = (id_key == keys::BOS && metadata.value(add_key).is_none())
+                .then_some(family == Family::SentencePiece);
+            if let Some(add) = added.map(|id| id.is_some()).or(self.flag(setting)).or(default) {
                 metadata.insert(add_key, add);
             }
+        }
+
+        if let Some(between) = json.and_then(TokenizerJson::tokens_between) {
+            // GGUF has a pair's first text end as a single text does, and then adds the separator or not.
+            let ends_with_eos = surrounding.is_some_and(|[_, last]| last.is_some());
+            let separates = between.len() > usize::from(ends_with_eos);
+            if separates || family == Family::WordPiece {
+                ids.extend(
+                    between.last().and_then(|text| id_of(text, tokens)).map(|id| (keys::SEPARATOR, id)),
+                );
+            }
+            metadata.insert(keys::ADD_SEPARATOR, separates);
+        }
+        if let Some(count) =
+            self.model["type_vocab_size"].as_u64().and_then(|count| u32::try_from(count).ok())
+        {
+            metadata.insert(keys::TOKEN_TYPE_COUNT, count);
         }
 
         // End tokens that no reader would know by their text need a key each.

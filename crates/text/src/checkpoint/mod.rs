@@ -4,6 +4,7 @@ mod config;
 mod files;
 mod sentencepiece_model;
 mod tokenizer_json;
+mod wordpiece_vocabulary;
 
 use std::path::Path;
 
@@ -16,7 +17,8 @@ use crate::vocabulary::{Family, Kind, SPACE_MARK};
 use crate::{Result, Tokenizer, keys};
 
 const TOKENIZER_JSON: &str = "tokenizer.json";
-const TOKENIZER_MODEL: &str = "tokenizer.model";
+const SENTENCEPIECE_MODELS: [&str; 3] = ["tokenizer.model", "spiece.model", sentencepiece_model::FAIRSEQ];
+const WORDPIECE_VOCABULARY: &str = "vocab.txt";
 /// Sixteen times the largest vocabularies in use.
 const MAX_VOCAB_SIZE: usize = 1 << 22;
 /// The scores that llama.cpp's converter gives to added tokens and to padding.
@@ -25,17 +27,10 @@ const PADDING_SCORE: f32 = -10000.0;
 
 /// Whether the folder holds a tokenizer in any form. One that is not supported counts, so that it is not ignored.
 pub fn has_tokenizer(folder: &Path) -> bool {
-    [
-        TOKENIZER_JSON,
-        TOKENIZER_MODEL,
-        "vocab.json",
-        "vocab.txt",
-        "spiece.model",
-        "tekken.json",
-        "tiktoken.model",
-    ]
-    .iter()
-    .any(|name| folder.join(name).exists())
+    [TOKENIZER_JSON, WORDPIECE_VOCABULARY, "vocab.json", "tekken.json", "tiktoken.model"]
+        .iter()
+        .chain(&SENTENCEPIECE_MODELS)
+        .any(|name| folder.join(name).exists())
 }
 
 /// Adds the `tokenizer.*` keys for the checkpoint in `folder`, as llama.cpp's converter writes them.
@@ -51,19 +46,19 @@ pub fn vocabulary_from_checkpoint(folder: &Path, vocab_size: usize, metadata: &m
     }
     let config = Config::read(folder)?;
     let json = TokenizerJson::read(&folder.join(TOKENIZER_JSON))?;
-    let model_path = folder.join(TOKENIZER_MODEL);
-    let mut table = Table { tokens: vec![None; vocab_size], folder };
-    // A byte-level checkpoint's `tokenizer.model` is tiktoken's. Any other has the true scores.
-    let scheme = match &json {
-        Some(json) if json.is_byte_level() || !model_path.exists() => json.fill(&mut table)?,
-        _ if model_path.exists() => sentencepiece_model::fill(&model_path, &mut table)?,
-        _ => {
-            let remedy = "save the tokenizer again with transformers to get one";
-            return Err(problem(
-                folder,
-                format!("there is no {TOKENIZER_JSON} or {TOKENIZER_MODEL}; {remedy}"),
-            ));
-        }
+    let find = |name| Some(folder.join(name)).filter(|path| path.exists());
+    let model = SENTENCEPIECE_MODELS.into_iter().find_map(find);
+    let mut table = Table { tokens: vec![None; vocab_size], folder, metadata };
+    table.metadata.insert(keys::PRE, "default");
+    let family = if let Some(json) = json.as_ref().filter(|json| model.is_none() || !json.lacks_scores()) {
+        json.fill(&mut table)?
+    } else if let Some(path) = model {
+        sentencepiece_model::fill(&path, &mut table)?
+    } else if let Some(path) = find(WORDPIECE_VOCABULARY) {
+        wordpiece_vocabulary::fill(&path, &config, &mut table)?
+    } else {
+        let remedy = "save the tokenizer again with transformers to get one";
+        return Err(problem(folder, format!("there is no {TOKENIZER_JSON} or tokenizer.model; {remedy}")));
     };
     for token in config.added_tokens().chain(json.iter().flat_map(|json| json.added_tokens.iter().cloned())) {
         table.add(token);
@@ -76,35 +71,21 @@ pub fn vocabulary_from_checkpoint(folder: &Path, vocab_size: usize, metadata: &m
         .enumerate()
         .map(|(id, token)| token.unwrap_or_else(|| padding(id)))
         .collect();
-    let family = match scheme {
-        Scheme::ByteLevel { .. } => Family::ByteLevelBpe,
-        Scheme::SentencePiece { .. } => Family::SentencePiece,
-    };
     metadata.insert(keys::MODEL, family.name());
     config.write(family, json.as_ref(), &mut tokens, metadata)?;
-    match scheme {
-        Scheme::ByteLevel { pre, merges, nfc } => {
-            metadata.insert(keys::PRE, pre);
-            metadata.insert(keys::MERGES, merges);
-            if nfc {
-                metadata.insert(keys::NFC, true);
-            }
-        }
-        Scheme::SentencePiece { space_prefix } => {
-            metadata.insert(keys::PRE, "default");
+    match family {
+        Family::ByteLevelBpe => {}
+        Family::WordPiece => wordpiece_vocabulary::respell(&mut tokens),
+        Family::SentencePiece | Family::Unigram => {
             metadata.insert(keys::SCORES, tokens.iter().map(|token| token.score).collect::<Vec<_>>());
-            metadata.insert(keys::ADD_SPACE_PREFIX, config.space_prefix().unwrap_or(space_prefix));
+            if let Some(space_prefix) = config.flag("add_prefix_space") {
+                metadata.insert(keys::ADD_SPACE_PREFIX, space_prefix);
+            }
         }
     }
     metadata.insert(keys::TOKEN_TYPES, tokens.iter().map(|token| token.kind as i32).collect::<Vec<_>>());
     metadata.insert(keys::TOKENS, tokens.into_iter().map(|token| token.text).collect::<Vec<_>>());
     Tokenizer::from_metadata(metadata).map(drop).map_err(|error| problem(folder, error))
-}
-
-/// What a tokenizer needs beside its tokens.
-enum Scheme {
-    ByteLevel { pre: &'static str, merges: Vec<String>, nfc: bool },
-    SentencePiece { space_prefix: bool },
 }
 
 #[derive(Clone)]
@@ -128,6 +109,8 @@ struct AddedToken {
 struct Table<'a> {
     tokens: Vec<Option<Token>>,
     folder: &'a Path,
+    /// Takes what the tokenizer needs beside its tokens.
+    metadata: &'a mut Metadata,
 }
 
 impl Table<'_> {

@@ -1,17 +1,18 @@
-//! The `tokenizers` library's `tokenizer.json`: byte-level BPE, or SentencePiece's BPE with byte fallback.
+//! The `tokenizers` library's `tokenizer.json`.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use ahash::AHashMap;
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::files::{problem, read_json};
-use super::{AddedToken, Scheme, Table, Token};
+use super::{AddedToken, Table, Token, wordpiece_vocabulary};
 use crate::tokenizer::pre;
-use crate::vocabulary::{Kind, SPACE_MARK, byte_of_token};
-use crate::{Error, Result};
+use crate::vocabulary::{Family, Kind, SPACE_MARK, byte_of_token};
+use crate::{Error, Result, keys};
 
 /// Below the score of any merge.
 const UNMERGED_SCORE: f32 = -1e9;
@@ -74,7 +75,22 @@ impl TokenizerJson {
         Ok(read_json(path)?.map(|json| Self { path: path.into(), ..json }))
     }
 
-    pub fn is_byte_level(&self) -> bool {
+    /// The kind of model. Early files leave it to be told from their fields.
+    fn kind(&self) -> &str {
+        match self.model["type"].as_str() {
+            Some(kind) => kind,
+            None if self.model["vocab"].is_array() => "Unigram",
+            None if self.model["max_input_chars_per_word"].is_number() => "WordPiece",
+            None => "BPE",
+        }
+    }
+
+    /// Whether this was made from a SentencePiece model whose scores it does not keep.
+    pub fn lacks_scores(&self) -> bool {
+        self.kind() == "BPE" && !self.is_byte_level()
+    }
+
+    fn is_byte_level(&self) -> bool {
         steps(&self.pre_tokenizer).iter().any(|step| step["type"] == "ByteLevel")
     }
 
@@ -86,16 +102,97 @@ impl TokenizerJson {
                 let parts = step["single"].as_array().filter(|parts| parts.len() > 1)?;
                 Some([parts.first()?, parts.last()?].map(|part| part["SpecialToken"]["id"].as_str()))
             }
-            "RobertaProcessing" => Some(["cls", "sep"].map(|key| step[key][0].as_str())),
+            "RobertaProcessing" | "BertProcessing" => Some(["cls", "sep"].map(|key| step[key][0].as_str())),
             _ => None,
         });
         template.or(steps.iter().any(|step| step["type"] == "ByteLevel").then_some([None, None]))
     }
 
-    pub fn fill(&self, table: &mut Table) -> Result<Scheme> {
-        if self.model["type"].as_str().is_some_and(|kind| kind != "BPE") {
-            return Err(self.unsupported("model", &self.model["type"]));
+    /// The tokens that the post-processor puts between the texts of a pair, or `None` if it does not say.
+    pub fn tokens_between(&self) -> Option<Vec<&str>> {
+        steps(&self.post_processor).iter().find_map(|step| match step["type"].as_str()? {
+            "TemplateProcessing" => {
+                let between = step["pair"].as_array()?.split(|part| part["Sequence"].is_object()).nth(1)?;
+                between.iter().map(|part| part["SpecialToken"]["id"].as_str()).collect()
+            }
+            "RobertaProcessing" => Some(vec![step["sep"][0].as_str()?; 2]),
+            "BertProcessing" => Some(vec![step["sep"][0].as_str()?]),
+            _ => None,
+        })
+    }
+
+    pub fn fill(&self, table: &mut Table) -> Result<Family> {
+        match self.kind() {
+            "BPE" => self.fill_bpe(table),
+            "WordPiece" => self.fill_wordpiece(table),
+            "Unigram" => self.fill_unigram(table),
+            _ => Err(self.unsupported("model", &self.model["type"])),
         }
+    }
+
+    fn fill_wordpiece(&self, table: &mut Table) -> Result<Family> {
+        let prefix = &self.model["continuing_subword_prefix"];
+        if prefix != wordpiece_vocabulary::CONTINUATION {
+            return Err(self.unsupported("word affix", prefix));
+        }
+        let normalizer = &self.normalizer;
+        let is_off = |setting| normalizer[setting] == false;
+        if normalizer["type"] != "BertNormalizer" || is_off("clean_text") || is_off("handle_chinese_chars") {
+            return Err(self.unsupported("normalizer", normalizer));
+        }
+        if self.pre_tokenizer["type"] != "BertPreTokenizer" {
+            return Err(self.unsupported("pre-tokenizer", &self.pre_tokenizer));
+        }
+        let pieces = BTreeMap::<&str, usize>::deserialize(&self.model["vocab"])
+            .map_err(|error| problem(&self.path, error))?;
+        if let Some(&id) = self.model["unk_token"].as_str().and_then(|text| pieces.get(text)) {
+            table.metadata.insert(keys::UNKNOWN, id as u32);
+        }
+        let strip_accents = normalizer["strip_accents"].as_bool();
+        wordpiece_vocabulary::fill_from(pieces.into_iter(), !is_off("lowercase"), strip_accents, table)
+    }
+
+    fn fill_unigram(&self, table: &mut Table) -> Result<Family> {
+        let (mut space_prefix, mut collapse_spaces) = (false, false);
+        for step in [&self.normalizer, &self.pre_tokenizer].into_iter().flat_map(steps) {
+            match step["type"].as_str().unwrap_or_default() {
+                "Precompiled" => {
+                    let map = BASE64_STANDARD
+                        .decode(step["precompiled_charsmap"].as_str().unwrap_or_default())
+                        .map_err(|error| problem(&self.path, format!("precompiled_charsmap: {error}")))?;
+                    if !map.is_empty() {
+                        table.metadata.insert(keys::CHARACTER_MAP, map);
+                    }
+                }
+                "Replace"
+                    if step["pattern"]["Regex"] == " {2,}"
+                        && (step["content"] == " " || step["content"] == SPACE_MARK) =>
+                {
+                    collapse_spaces = true
+                }
+                "WhitespaceSplit" | "Strip" => collapse_spaces = true,
+                "Metaspace" if step["replacement"] == SPACE_MARK => space_prefix = prepends(step),
+                _ => return Err(self.unsupported("step", step)),
+            }
+        }
+        if self.model["byte_fallback"] == true {
+            return Err(problem(&self.path, "Unigram with byte fallback is not supported"));
+        }
+        let pieces = Vec::<(String, f32)>::deserialize(&self.model["vocab"])
+            .map_err(|error| problem(&self.path, error))?;
+        let unknown = u32::deserialize(&self.model["unk_id"])
+            .map_err(|error| problem(&self.path, format!("unk_id: {error}")))?;
+        for (id, (text, score)) in pieces.into_iter().enumerate() {
+            let kind = if id == unknown as usize { Kind::Unknown } else { Kind::Normal };
+            table.set(id, Token { text, score, kind })?;
+        }
+        table.metadata.insert(keys::UNKNOWN, unknown);
+        table.metadata.insert(keys::ADD_SPACE_PREFIX, space_prefix);
+        table.metadata.insert(keys::COLLAPSE_SPACES, collapse_spaces);
+        Ok(Family::Unigram)
+    }
+
+    fn fill_bpe(&self, table: &mut Table) -> Result<Family> {
         let model = Model::deserialize(&self.model).map_err(|error| problem(&self.path, error))?;
         let affixes = [model.continuing_subword_prefix, model.end_of_word_suffix];
         if let Some(affix) = affixes.into_iter().flatten().find(|affix| !affix.is_empty()) {
@@ -110,7 +207,7 @@ impl TokenizerJson {
         }
     }
 
-    fn fill_byte_level(&self, model: &Model, table: &mut Table) -> Result<Scheme> {
+    fn fill_byte_level(&self, model: &Model, table: &mut Table) -> Result<Family> {
         let normalizers = steps(&self.normalizer);
         if let Some(step) = normalizers.iter().find(|step| step["type"] != "NFC") {
             return Err(self.unsupported("normalizer", &step["type"]));
@@ -121,19 +218,21 @@ impl TokenizerJson {
         for (&text, &id) in &model.vocab {
             table.set(id, Token { text: text.into(), score: 0.0, kind: Kind::Normal })?;
         }
-        let merges = model.merges.iter().map(Merge::line).collect();
-        Ok(Scheme::ByteLevel { pre: pre.names[0], merges, nfc: !normalizers.is_empty() })
+        table.metadata.insert(keys::PRE, pre.names[0]);
+        table.metadata.insert(keys::MERGES, model.merges.iter().map(Merge::line).collect::<Vec<_>>());
+        if !normalizers.is_empty() {
+            table.metadata.insert(keys::NFC, true);
+        }
+        Ok(Family::ByteLevelBpe)
     }
 
-    fn fill_sentencepiece(&self, model: &Model, table: &mut Table) -> Result<Scheme> {
+    fn fill_sentencepiece(&self, model: &Model, table: &mut Table) -> Result<Family> {
         let mut space_prefix = false;
         for step in [&self.normalizer, &self.pre_tokenizer].into_iter().flat_map(steps) {
             match step["type"].as_str().unwrap_or_default() {
                 "Prepend" if step["prepend"] == SPACE_MARK => space_prefix = true,
                 "Replace" if step["pattern"]["String"] == " " && step["content"] == SPACE_MARK => {}
-                "Metaspace" if step["replacement"] == SPACE_MARK => {
-                    space_prefix |= step["prepend_scheme"] != "never" && step["add_prefix_space"] != false;
-                }
+                "Metaspace" if step["replacement"] == SPACE_MARK => space_prefix |= prepends(step),
                 _ => return Err(self.unsupported("step", step)),
             }
         }
@@ -147,12 +246,18 @@ impl TokenizerJson {
             let score = scores.get(text).copied().unwrap_or(UNMERGED_SCORE);
             table.set(id, Token { text: text.into(), score, kind })?;
         }
-        Ok(Scheme::SentencePiece { space_prefix })
+        table.metadata.insert(keys::ADD_SPACE_PREFIX, space_prefix);
+        Ok(Family::SentencePiece)
     }
 
     fn unsupported(&self, what: &str, value: &Value) -> Error {
         problem(&self.path, format!("the {what} {value} is not supported"))
     }
+}
+
+/// Whether a `Metaspace` step puts a space before the text.
+fn prepends(step: &Value) -> bool {
+    step["prepend_scheme"] != "never" && step["add_prefix_space"] != false
 }
 
 /// A pre-tokenizer as the patterns that it cuts by, if it does nothing else.

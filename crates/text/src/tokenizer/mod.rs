@@ -1,9 +1,14 @@
 //! Text to token ids.
 
 pub(crate) mod bpe;
+mod character_map;
 pub(crate) mod pre;
 mod sentencepiece;
 mod special;
+mod trie;
+mod unigram;
+mod wordpiece;
+mod words;
 
 use std::fmt;
 use std::sync::Arc;
@@ -13,7 +18,9 @@ use oxherd_gguf::Metadata;
 use self::bpe::Bpe;
 use self::sentencepiece::SentencePiece;
 use self::special::{Piece, SpecialTokens};
-use crate::vocabulary::{Family, Vocabulary};
+use self::unigram::Unigram;
+use self::wordpiece::WordPiece;
+use crate::vocabulary::{Family, Vocabulary, special_id};
 use crate::{Decoder, Error, Result, keys};
 
 /// Offsets are 32 bits wide, and SentencePiece spells a space with three bytes.
@@ -28,9 +35,16 @@ pub struct EncodeOptions {
     pub parse_special: bool,
 }
 
+/// The length of the UTF-8 character that starts with `byte`.
+fn char_length(byte: u8) -> usize {
+    byte.leading_ones().max(1) as usize
+}
+
 enum Model {
     Bpe(Bpe),
     SentencePiece(Box<SentencePiece>),
+    WordPiece(WordPiece),
+    Unigram(Box<Unigram>),
 }
 
 /// A model's tokenizer. It can be shared among threads.
@@ -41,6 +55,8 @@ pub struct Tokenizer {
     /// The tokens that [`EncodeOptions::add_special`] puts around a text.
     first: Option<u32>,
     last: Option<u32>,
+    /// What follows `last` between the texts of a pair.
+    separator: Option<u32>,
 }
 
 impl Tokenizer {
@@ -57,6 +73,10 @@ impl Tokenizer {
             Family::SentencePiece => {
                 (Model::SentencePiece(Box::new(SentencePiece::new(metadata, texts, &vocabulary)?)), true)
             }
+            Family::WordPiece => {
+                (Model::WordPiece(WordPiece::new(metadata, texts, &vocabulary.kinds)?), true)
+            }
+            Family::Unigram => (Model::Unigram(Box::new(Unigram::new(metadata, texts, &vocabulary)?)), false),
         };
         let added =
             |add_key, default, id_key, id: Option<u32>| match metadata.get(add_key)?.unwrap_or(default) {
@@ -65,9 +85,24 @@ impl Tokenizer {
                 }
                 add => Ok(id.filter(|_| add)),
             };
+        let separator = special_id(metadata, keys::SEPARATOR, texts.len())?;
+        let (first, last, separator) = if family == Family::WordPiece {
+            // BERT always has both, whatever the file says.
+            let missing = |key| Error::Vocabulary(format!("{key} is missing"));
+            let first = vocabulary.bos.ok_or_else(|| missing(keys::BOS))?;
+            (Some(first), Some(separator.ok_or_else(|| missing(keys::SEPARATOR))?), None)
+        } else {
+            let first = added(keys::ADD_BOS, adds_bos, keys::BOS, vocabulary.bos)?;
+            let last = added(keys::ADD_EOS, family == Family::Unigram, keys::EOS, vocabulary.eos)?;
+            // RoBERTa's kind, known by having both ends, doubles its separator. Older files do not say so.
+            let separates =
+                metadata.get(keys::ADD_SEPARATOR)?.unwrap_or(first.is_some() && last == separator);
+            (first, last, separator.filter(|_| separates))
+        };
         Ok(Self {
-            first: added(keys::ADD_BOS, adds_bos, keys::BOS, vocabulary.bos)?,
-            last: added(keys::ADD_EOS, false, keys::EOS, vocabulary.eos)?,
+            first,
+            last,
+            separator,
             special: SpecialTokens::new(metadata, texts, &vocabulary.kinds)?,
             vocabulary: Arc::new(vocabulary),
             model,
@@ -86,6 +121,20 @@ impl Tokenizer {
             }
         }
         Ok(ids)
+    }
+
+    /// Encodes two texts as one input: `[CLS] a [SEP] b [SEP]` for BERT, and `<s> a </s> </s> b </s>` for RoBERTa.
+    ///
+    /// Returns the ids and the index at which `b` starts, which is where BERT's second segment does. The text of a
+    /// control token stays text.
+    pub fn encode_pair(&self, a: &str, b: &str) -> Result<(Vec<u32>, usize)> {
+        let mut ids = Vec::from_iter(self.first);
+        ids.extend(self.encode(a, EncodeOptions::default())?);
+        ids.extend([self.last, self.separator].into_iter().flatten());
+        let second = ids.len();
+        ids.extend(self.encode(b, EncodeOptions::default())?);
+        ids.extend(self.last);
+        Ok((ids, second))
     }
 
     /// Turns the ids of a whole text back into it, without control tokens. To stream, use a [`Decoder`].
@@ -154,6 +203,8 @@ impl Tokenizer {
             match (piece, &self.model) {
                 (Piece::Token(id), _) => ids.push(id),
                 (Piece::Text(text), Model::Bpe(model)) => model.encode(text, &mut ids)?,
+                (Piece::Text(text), Model::WordPiece(model)) => model.encode(text, &mut ids)?,
+                (Piece::Text(text), Model::Unigram(model)) => model.encode(text, &mut ids)?,
                 (Piece::Text(text), Model::SentencePiece(model)) => model.encode(text, &mut ids)?,
             }
         }

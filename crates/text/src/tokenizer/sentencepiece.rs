@@ -6,7 +6,7 @@ use std::collections::BinaryHeap;
 use ahash::AHashMap;
 use oxherd_gguf::Metadata;
 
-use crate::vocabulary::{Kind, SPACE_MARK, Vocabulary, byte_of_token, check_length, special_id};
+use crate::vocabulary::{Kind, SPACE_MARK, Vocabulary, byte_of_token, read_scores, special_id};
 use crate::{Error, Result, keys};
 
 #[derive(Clone, Copy)]
@@ -42,9 +42,6 @@ impl SentencePiece {
         let mut byte_tokens = [None; 256];
         let mut words_are_separate = true;
         for (((text, kind), score), id) in texts.iter().zip(&vocabulary.kinds).zip(scores).zip(0..) {
-            if score.is_nan() {
-                return Err(Error::Vocabulary(format!("the score of token {id} is NaN")));
-            }
             if let Some(byte) = byte_of_token(text) {
                 byte_tokens[usize::from(byte)] = Some(id);
             } else if matches!(kind, Kind::Normal | Kind::UserDefined) {
@@ -129,17 +126,4 @@ impl SentencePiece {
         }
         Ok(())
     }
-}
-
-fn read_scores(metadata: &Metadata, vocab_size: usize) -> Result<Vec<f32>> {
-    // Some files hold ranks, as integers.
-    let scores = metadata.get::<Vec<f32>>(keys::SCORES).or_else(|error| {
-        match metadata.get::<Vec<i32>>(keys::SCORES) {
-            Ok(Some(ranks)) => Ok(Some(ranks.into_iter().map(|rank| rank as f32).collect())),
-            _ => Err(error),
-        }
-    })?;
-    let scores = scores.unwrap_or_else(|| vec![0.0; vocab_size]);
-    check_length(keys::SCORES, scores.len(), vocab_size)?;
-    Ok(scores)
 }

@@ -55,7 +55,7 @@ fn what_would_tokenize_differently_is_refused() {
         ("/pre_tokenizer/pretokenizers/1/add_prefix_space", json!(true), "the pre-tokenizer"),
         ("/pre_tokenizer", json!(null), "no byte fallback"),
         ("/normalizer", json!({"type": "Lowercase"}), "the normalizer \"Lowercase\""),
-        ("/model/type", json!("Unigram"), "the model \"Unigram\""),
+        ("/model/type", json!("WordLevel"), "the model \"WordLevel\""),
         ("/model/end_of_word_suffix", json!("</w>"), "</w>"),
         ("/model/vocab/a", json!(400), "has id 400, but the model's vocab_size is 400"),
         ("/model/vocab/a", json!(0), "both have id 0"),

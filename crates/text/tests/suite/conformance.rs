@@ -18,9 +18,8 @@ fn vocabularies_give_their_vectors() {
             continue;
         }
         let metadata = Gguf::open(&path, LoadMode::default()).unwrap().metadata;
-        if !["gpt2", "llama"].contains(&metadata.require("tokenizer.ggml.model").unwrap()) {
-            continue;
-        }
+        // WordPiece drops case and spacing.
+        let is_lossless = metadata.require::<&str>("tokenizer.ggml.model").unwrap() != "bert";
         let tokenizer = tokenizer(&metadata);
         let [texts, ids] =
             ["inp", "out"].map(|end| fs::read_to_string(path.with_added_extension(end)).unwrap());
@@ -30,7 +29,7 @@ fn vocabularies_give_their_vectors() {
         for (text, line) in texts.into_iter().zip(ids.lines()) {
             let expected: Vec<u32> = line.split_whitespace().map(|id| id.parse().unwrap()).collect();
             if tokenizer.encode(text, PLAIN).unwrap() != expected
-                || tokenizer.decode(&expected).unwrap() != text
+                || is_lossless && tokenizer.decode(&expected).unwrap() != text
             {
                 wrong.push(format!("{name}: {text:?}"));
             }
@@ -39,7 +38,9 @@ fn vocabularies_give_their_vectors() {
     }
     assert!(wrong.is_empty(), "{}", wrong.join("\n"));
     assert!(
-        ["ggml-vocab-llama-spm", "ggml-vocab-gpt-2"].iter().all(|name| checked.contains(&name.to_string()))
+        ["ggml-vocab-llama-spm", "ggml-vocab-gpt-2", "ggml-vocab-bert-bge"]
+            .iter()
+            .all(|name| checked.contains(&name.to_string()))
     );
 }
 

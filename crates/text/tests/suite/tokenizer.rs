@@ -90,7 +90,7 @@ fn a_missing_or_unknown_pre_tokenizer_shows_the_override() {
 fn malformed_vocabularies_are_errors() {
     for (metadata, cause) in [
         (Metadata::default(), "no tokenizer"),
-        (with(byte_level(), "model", "bert"), "\"bert\" is not supported"),
+        (with(byte_level(), "model", "plamo2"), "\"plamo2\" is not supported"),
         (with(byte_level(), "tokens", Vec::<String>::new()), "is empty"),
         (with(byte_level(), "token_type", vec![1i32; 3]), "3 entries for 400 tokens"),
         (with(byte_level(), "token_type", vec![9i32; ROWS]), "unknown type 9"),
