@@ -3,10 +3,10 @@
 use std::{
     ffi::OsStr,
     fs,
-    path::{Path, PathBuf},
+    path::{Component, Path, PathBuf},
 };
 
-use crate::Error;
+use crate::{Error, INPUT_EXTENSIONS};
 
 /// The limit on `config.json` and the index, which is that of a safetensors header.
 pub const MAX_JSON_BYTES: u64 = 100_000_000;
@@ -18,6 +18,20 @@ pub fn read_json(path: &Path) -> Result<serde_json::Value, Error> {
     }
     let text = fs::read_to_string(path).map_err(|error| Error::read(path, error))?;
     serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(|error| Error::read(path, error))
+}
+
+/// Whether a relative path stays within its folder.
+pub fn is_inside(path: &Path) -> bool {
+    path.components().all(|part| matches!(part, Component::Normal(_)))
+}
+
+/// A JSON file that a checkpoint may have, by its path within the folder.
+pub fn side_file(folder: &Path, name: &str) -> Result<Option<serde_json::Value>, Error> {
+    if !is_inside(Path::new(name)) {
+        return Err(Error::read(Path::new(name), "it is not a file within the checkpoint's folder"));
+    }
+    let path = folder.join(name);
+    path.exists().then(|| read_json(&path)).transpose()
 }
 
 /// The folder's name, or the repository's for a snapshot in Hugging Face's cache.
@@ -35,11 +49,12 @@ pub fn model_name(checkpoint: &Path) -> Option<String> {
 /// Refuses an output that is, or links to, a shard or any file that the tokenizer may be read from.
 pub fn refuse_overwriting(checkpoint: &Path, shards: Vec<PathBuf>, output: &Path) -> Result<(), Error> {
     let Ok(target) = fs::canonicalize(output) else { return Ok(()) };
-    let folders = [checkpoint.to_owned(), checkpoint.join("additional_chat_templates")];
+    let folders =
+        [checkpoint.to_owned(), checkpoint.join("additional_chat_templates"), checkpoint.join("1_Pooling")];
     let entries = folders.iter().flat_map(fs::read_dir).flatten().flatten().map(|entry| entry.path());
-    let kinds = ["json", "safetensors", "model", "jinja", "txt"];
-    let is_input =
-        |path: &PathBuf| path.extension().is_some_and(|kind| kinds.iter().any(|known| kind == *known));
+    let is_input = |path: &PathBuf| {
+        path.extension().is_some_and(|kind| INPUT_EXTENSIONS.iter().any(|known| kind == *known))
+    };
     if entries.filter(is_input).chain(shards).flat_map(fs::canonicalize).any(|input| input == target) {
         return Err(Error::OutputIsInput(output.to_owned()));
     }

@@ -2,42 +2,43 @@
 
 use std::ops::Range;
 
-use oxherd_gguf::{Tensor, TensorData, TensorInfo};
-use oxherd_models::checkpoint::RowOrder;
-use oxherd_quant::{DataType, check, decode, encode};
+use oxherd_gguf::{TensorData, TensorInfo};
+use oxherd_quant::{DataType, check, encode};
 
-use crate::Error;
+use crate::{
+    Error,
+    view::{View, size},
+};
 
 /// Values in a piece: enough to make a hand-over between threads cheap, and few enough to stay in cache.
-const PIECE: usize = 1 << 18;
+pub const PIECE: usize = 1 << 18;
 
 pub struct Job {
     pub info: TensorInfo,
-    pub source: Tensor,
-    pub order: RowOrder,
+    pub view: View,
 }
 
-/// Rows of a job that move only among themselves.
+/// The values of some whole rows of a job.
 pub struct Piece<'a> {
     job: &'a Job,
-    rows: Range<usize>,
+    values: Range<usize>,
 }
 
 impl Job {
     /// The source's own bytes, if they are what the model needs.
     pub fn unchanged(&self) -> Option<TensorData> {
-        let same = self.info.data_type == self.source.data_type && self.order == RowOrder::Same;
-        same.then(|| self.source.data.clone())
+        self.view.stored().filter(|_| self.info.data_type == self.view.data_type).cloned()
     }
 
     /// The size of the result in bytes.
     pub fn size(&self) -> usize {
-        self.rows() * self.row_bytes(self.info.data_type)
+        size(self.info.data_type, self.view.len())
     }
 
     pub fn pieces(&self) -> impl Iterator<Item = Piece<'_>> {
-        let (rows, step) = (self.rows(), PIECE.div_ceil(self.columns()).next_multiple_of(self.order.run()));
-        (0..rows).step_by(step).map(move |first| Piece { job: self, rows: first..rows.min(first + step) })
+        let len = self.view.len();
+        let step = if self.view.whole { len } else { PIECE.next_multiple_of(self.info.shape[0]) };
+        (0..len).step_by(step).map(move |first| Piece { job: self, values: first..len.min(first + step) })
     }
 
     /// The whole result.
@@ -46,46 +47,19 @@ impl Job {
         self.pieces().try_for_each(|piece| piece.make().map(|made| bytes.extend(made)))?;
         Ok(bytes)
     }
-
-    /// A vector is a column, so that a bias moves with the rows of its matrix.
-    fn columns(&self) -> usize {
-        if self.info.shape.len() == 1 { 1 } else { self.info.shape[0] }
-    }
-
-    fn rows(&self) -> usize {
-        self.info.shape.iter().product::<usize>() / self.columns()
-    }
-
-    fn row_bytes(&self, data_type: DataType) -> usize {
-        self.columns() / data_type.block_len() * data_type.block_bytes()
-    }
 }
 
 impl Piece<'_> {
     pub fn make(&self) -> Result<Vec<u8>, Error> {
-        let Job { info, source, order } = self.job;
-        let failed = |reason: &dyn ToString| Error::tensor(&source.name, reason.to_string());
-        let (columns, stored_row) = (self.job.columns(), self.job.row_bytes(source.data_type));
-        let mut stored = vec![0; self.rows.len() * stored_row];
-        source.data.read_at(self.rows.start * stored_row, &mut stored).map_err(|error| failed(&error))?;
-        check(source.data_type, &stored).map_err(|_| failed(&"it holds a NaN or an infinity"))?;
-        if info.data_type == source.data_type && *order == RowOrder::Same {
+        let Job { info, view } = self.job;
+        let failed = |reason: &dyn ToString| Error::tensor(&view.name, reason.to_string());
+        let stored = view.bytes(self.values.clone())?;
+        check(view.data_type, &stored).map_err(|_| failed(&"it holds a NaN or an infinity"))?;
+        if info.data_type == view.data_type {
             return Ok(stored);
         }
-
-        let made_row = self.job.row_bytes(info.data_type);
-        let (mut values, mut made) = (vec![0.0; columns], vec![0; self.rows.len() * made_row]);
-        for (row, made) in made.chunks_exact_mut(made_row).enumerate() {
-            let stored = &stored[order.source(row) * stored_row..][..stored_row];
-            if info.data_type == source.data_type {
-                made.copy_from_slice(stored);
-            } else {
-                let decoded = decode(source.data_type, stored, &mut values);
-                decoded
-                    .and_then(|()| encode(info.data_type, &values, made))
-                    .map_err(|error| failed(&error))?;
-            }
-        }
+        let mut made = vec![0; size(info.data_type, self.values.len())];
+        encode(info.data_type, &view.decode(&stored)?, &mut made).map_err(|error| failed(&error))?;
         // `encode` guards the range of the other types. The very largest F32 values round up out of this one.
         if info.data_type == DataType::BF16 {
             check(DataType::BF16, &made).map_err(|_| failed(&"a value is too large for BF16: use F32"))?;

@@ -10,7 +10,9 @@ mod files;
 mod job;
 mod parallel;
 mod plan;
+mod resolve;
 mod shards;
+mod view;
 
 use std::{ops::ControlFlow, path::Path};
 
@@ -19,6 +21,11 @@ use oxherd_quant::DataType;
 
 pub use error::Error;
 use plan::Plan;
+
+/// The types that a checkpoint's matrices can be converted to.
+pub const TYPES: [DataType; 4] = [DataType::F32, DataType::F16, DataType::BF16, DataType::Q8_0];
+/// The extensions of the files of a checkpoint that a conversion may read.
+pub const INPUT_EXTENSIONS: [&str; 5] = ["json", "safetensors", "model", "jinja", "txt"];
 
 /// How to convert.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -2,16 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use oxherd_gguf::{LoadMode, Metadata, Tensor, TensorData, TensorInfo};
-use oxherd_models::checkpoint::{Entry, Recipe, RowOrder, Source};
+use oxherd_gguf::{LoadMode, Metadata, TensorInfo};
+use oxherd_models::checkpoint::Recipe;
 use oxherd_quant::DataType;
-use safetensors::Dtype;
 
-use crate::{
-    Error, Options, files,
-    job::Job,
-    shards::{Shards, Stored},
-};
+use crate::{Error, Options, TYPES, files, job::Job, resolve::Resolver, shards::Shards};
 
 /// The types that matrices can be written in, each with its `general.file_type`.
 const FILE_TYPES: [(DataType, u32); 4] =
@@ -30,33 +25,32 @@ pub fn recipe(checkpoint: &Path) -> Result<Recipe, Error> {
         let reason = if checkpoint.is_dir() { "it has no config.json" } else { "there is no such folder" };
         return Err(Error::NotCheckpoint { path: checkpoint.to_owned(), reason });
     }
-    Ok(Recipe::new(&files::read_json(&config)?)?)
+    let side_files = |name: &str| files::side_file(checkpoint, name).map_err(|error| error.to_string());
+    Ok(Recipe::new(&files::read_json(&config)?, &side_files)?)
 }
 
 impl Plan {
     pub fn new(checkpoint: &Path, options: &Options, mode: LoadMode) -> Result<Self, Error> {
-        if let Some(asked) =
-            options.data_type.filter(|&asked| FILE_TYPES.iter().all(|known| known.0 != asked))
-        {
+        if let Some(asked) = options.data_type.filter(|asked| !TYPES.contains(asked)) {
             return Err(Error::DataType(asked));
         }
         let recipe = recipe(checkpoint)?;
-        let mut shards = Shards::open(checkpoint, mode)?;
+        let shards = Shards::open(checkpoint, mode)?;
+        let mut resolver = Resolver::new(&shards, &recipe.names);
         let mut jobs = Vec::new();
         for entry in &recipe.tensors {
-            let Some((source, order)) = take(entry, &mut shards)? else { continue };
-            let data_type = match (&entry.shape[..], options.data_type.unwrap_or(source.data_type)) {
-                ([_], _) => DataType::F32,
-                (_, asked) if asked.row_bytes(entry.shape[0]).is_ok() => asked,
+            let Some(view) = resolver.entry(entry)? else { continue };
+            let data_type = match options.data_type.unwrap_or(view.stored_type) {
+                _ if entry.exact => DataType::F32,
+                // What is quantized already is never rounded a second time.
+                _ if view.data_type.block_len() > 1 => view.data_type,
+                asked if asked.can_encode() && asked.row_bytes(entry.shape[0]).is_ok() => asked,
                 _ => DataType::F16,
             };
             let info = TensorInfo { name: entry.name.clone(), data_type, shape: entry.shape.clone() };
-            jobs.push(Job { info, source, order });
+            jobs.push(Job { info, view });
         }
-        let mut unused = shards.tensors.into_keys().filter(|name| !recipe.skips(name));
-        if let Some(name) = unused.next() {
-            return Err(Error::UnusedTensor { name, others: unused.count() });
-        }
+        resolver.refuse_unused()?;
 
         let mut metadata = recipe.metadata;
         metadata.insert("general.type", "model");
@@ -72,37 +66,6 @@ impl Plan {
         }
         Ok(Self { metadata, jobs, shards: shards.paths })
     }
-}
-
-/// The tensor that an entry is made from, under the checkpoint's name and in the model's shape.
-fn take(entry: &Entry, shards: &mut Shards) -> Result<Option<(Tensor, RowOrder)>, Error> {
-    let tensor = |name: &str, data_type, data| Tensor {
-        name: name.into(),
-        data_type,
-        shape: entry.shape.clone(),
-        data,
-    };
-    let (name, required, order) = match &entry.source {
-        Source::Stored { name, required, order } => (name, *required, *order),
-        Source::Computed(values) => {
-            let data = TensorData::from_bytes(values.iter().flat_map(|value| value.to_le_bytes()).collect());
-            return Ok(Some((tensor(&entry.name, DataType::F32, data), RowOrder::Same)));
-        }
-    };
-    let expected: Vec<usize> = entry.shape.iter().rev().copied().collect();
-    let Some(Stored { dtype, shape, data }) = shards.tensors.remove(name) else {
-        return if required { Err(Error::MissingTensor { name: name.clone(), expected }) } else { Ok(None) };
-    };
-    let data_type = match dtype {
-        Dtype::F32 => DataType::F32,
-        Dtype::F16 => DataType::F16,
-        Dtype::BF16 => DataType::BF16,
-        _ => return Err(Error::tensor(name, format!("its type is {dtype}, not F32, F16 or BF16"))),
-    };
-    if shape != expected {
-        return Err(Error::TensorShape { name: name.clone(), found: shape, expected });
-    }
-    Ok(Some((tensor(name, data_type, data), order)))
 }
 
 /// The code of the type that was asked for, or else of the one that most values have.

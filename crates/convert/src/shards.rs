@@ -2,7 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    path::{Component, Path, PathBuf},
+    path::{Path, PathBuf},
 };
 
 use oxherd_gguf::{LoadMode, TensorData};
@@ -10,7 +10,7 @@ use safetensors::{Dtype, tensor::Metadata};
 
 use crate::{
     Error,
-    files::{MAX_JSON_BYTES, read_json},
+    files::{MAX_JSON_BYTES, is_inside, read_json},
 };
 
 const SINGLE: &str = "model.safetensors";
@@ -53,9 +53,8 @@ impl Shards {
         let index = read_json(&path)?;
         let map =
             index["weight_map"].as_object().ok_or_else(|| Error::read(&path, "it has no weight_map"))?;
-        let inside = |name: &&Path| name.components().all(|part| matches!(part, Component::Normal(_)));
         let names = map.values().map(|name| {
-            let file = name.as_str().map(Path::new).filter(inside);
+            let file = name.as_str().map(Path::new).filter(|name| is_inside(name));
             file.ok_or_else(|| Error::read(&path, format!("{name} is not a file within the folder")))
         });
         for name in names.collect::<Result<BTreeSet<_>, _>>()? {

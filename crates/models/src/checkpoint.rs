@@ -5,16 +5,26 @@
 mod config;
 mod decoder;
 mod mapping;
+mod pooling;
 mod rotary;
+mod source;
 
-use std::{io, sync::Arc};
+use std::{collections::HashMap, io, sync::Arc};
 
 use oxherd_gguf::Metadata;
-use oxherd_graph::{Weight, WeightData};
+use oxherd_graph::{Key, Network, Op, Role, Weight, WeightData};
 use oxherd_quant::DataType;
 
 pub(crate) use self::{config::Config, decoder::Defaults, mapping::Mapping};
+pub use self::{
+    config::SideFiles,
+    mapping::Names,
+    source::{COLUMNS, Function, MATRICES, ROWS, Rewrite, Source},
+};
 use crate::{Error, RotaryOverrides, TensorRequest, architectures, loader, tensors::Supply};
+
+/// Matrices that llama.cpp wants in F32 in any architecture. A router's rounding would change its choice.
+const EXACT: [&str; 3] = ["ffn_gate_inp.weight", "ffn_gate_inp_shexp.weight", "token_types.weight"];
 
 /// How to make a model of a checkpoint.
 #[derive(Clone, Debug)]
@@ -25,11 +35,12 @@ pub struct Recipe {
     pub vocabulary: usize,
     /// The model's tensors, in the order in which it uses them.
     pub tensors: Vec<Entry>,
-    skipped: Vec<&'static str>,
+    /// Other spellings of the checkpoint's names, and those that are skipped.
+    pub names: Names,
 }
 
 /// One tensor of the model.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub struct Entry {
     /// Its GGUF name.
     pub name: String,
@@ -37,73 +48,54 @@ pub struct Entry {
     pub shape: Vec<usize>,
     /// Where its values are.
     pub source: Source,
-}
-
-/// Where a tensor's values are.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Source {
-    /// In a tensor of the checkpoint.
-    Stored {
-        /// Its name there.
-        name: String,
-        /// Whether a checkpoint without it is incomplete.
-        required: bool,
-        /// How its rows move. A vector's rows are its values.
-        order: RowOrder,
-    },
-    /// Here, worked out from the configuration.
-    Computed(Vec<f32>),
-}
-
-/// How a tensor's rows move between the checkpoint and the model.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum RowOrder {
-    /// They stay.
-    Same,
-    /// In each run of rows, the two halves take turns.
-    Interleaved {
-        /// The even number of rows in a run.
-        run: usize,
-    },
-}
-
-impl RowOrder {
-    /// The number of rows that move only among themselves.
-    pub fn run(self) -> usize {
-        match self {
-            Self::Same => 1,
-            Self::Interleaved { run } => run,
-        }
-    }
-
-    /// The checkpoint's row that becomes the model's `row`.
-    pub fn source(self, row: usize) -> usize {
-        let (run, place) = (self.run(), row % self.run());
-        row - place + place / 2 + place % 2 * (run / 2)
-    }
+    /// What `#` stands for in the source.
+    pub layer: Option<usize>,
+    /// Whether a checkpoint without it is incomplete.
+    pub required: bool,
+    /// What the graph does with it, if it reaches the graph as it is.
+    pub role: Option<Role>,
+    /// Whether it stays F32 whatever type is asked for.
+    pub exact: bool,
 }
 
 impl Recipe {
     /// Reads the contents of `config.json`, and refuses any model that could not be built.
-    pub fn new(config: &serde_json::Value) -> Result<Self, Error> {
-        let config = Config::new(config)?;
+    pub fn new(config: &serde_json::Value, side_files: &SideFiles) -> Result<Self, Error> {
+        let config = Config::new(config, side_files)?;
         let (architecture, model_type) = architectures::of_checkpoint(config.kind()?)?;
-        config.refuse("quantization_config", "weights that are already quantized")?;
         let mut mapping = Mapping::new(architecture.name, model_type);
         (architecture.import)(&config, &mut mapping)?;
+        if !mapping.quantized {
+            config.refuse("quantization_config", "weights that are already quantized")?;
+        }
 
         // The model's own requests give the names and shapes, so that they are written down once.
+        let architecture = architectures::named(mapping.architecture)?;
         let mut rehearsal = Rehearsal { mapping: &mapping, entries: Vec::new() };
         let model =
             loader::load(architecture, &mapping.metadata, &mut rehearsal, &RotaryOverrides::default())?;
-        let (tensors, vocabulary) = (rehearsal.entries, model.info.vocabulary);
-        Ok(Self { metadata: mapping.metadata, vocabulary, tensors, skipped: mapping.skipped })
+        let (mut tensors, roles) = (rehearsal.entries, roles(&model.network));
+        for entry in &mut tensors {
+            entry.role = roles.get(entry.name.as_str()).copied();
+            entry.exact = entry.shape.iter().filter(|&&size| size > 1).count() < 2
+                || !matches!(entry.role, Some(Role::Matrix | Role::Table))
+                || EXACT.iter().chain(&mapping.exact).any(|end| entry.name.ends_with(end));
+        }
+        let vocabulary = model.info.vocabulary;
+        Ok(Self { metadata: mapping.metadata, vocabulary, tensors, names: mapping.names })
     }
+}
 
-    /// Whether the model leaves this tensor of the checkpoint unused on purpose.
-    pub fn skips(&self, name: &str) -> bool {
-        self.skipped.iter().any(|suffix| name.ends_with(suffix))
+/// What the graphs do with each weight. A table of positions counts as a vector, which keeps it F32.
+fn roles(network: &Network) -> HashMap<&str, Role> {
+    let mut roles = HashMap::new();
+    for node in network.graphs().iter().flat_map(|graph| &graph.nodes) {
+        let positions = matches!(node.op, Op::LookUp { key: Key::Position, .. });
+        node.op.weights(|id, role| {
+            roles.insert(network.weights()[id.0].name.as_str(), if positions { Role::Vector } else { role });
+        });
     }
+    roles
 }
 
 /// Answers a model's requests with weights that have no data, and notes each.
@@ -115,17 +107,18 @@ struct Rehearsal<'a> {
 impl Supply for Rehearsal<'_> {
     fn take(&mut self, request: &TensorRequest) -> Option<Weight> {
         let (name, shape) = (request.name.clone(), request.shape.clone());
-        let source = self.mapping.source(&name)?;
+        let (source, required, layer) = self.mapping.source(&name)?;
         let weight = match &source {
             Source::Computed(values) => Weight::from_values(&name, &shape, values),
-            Source::Stored { .. } => Weight {
+            _ => Weight {
                 name: name.clone(),
                 data_type: DataType::F32,
                 shape: shape.clone(),
-                data: Arc::new(Absent),
+                data: Arc::new(Ones),
             },
         };
-        self.entries.push(Entry { name, shape, source });
+        let required = required || request.required;
+        self.entries.push(Entry { name, shape, source, layer, required, role: None, exact: true });
         Some(weight)
     }
 
@@ -134,14 +127,15 @@ impl Supply for Rehearsal<'_> {
     }
 }
 
-struct Absent;
+struct Ones;
 
-impl WeightData for Absent {
+impl WeightData for Ones {
     fn bytes(&self) -> Option<&[u8]> {
         None
     }
 
-    fn read_at(&self, _: usize, _: &mut [u8]) -> io::Result<()> {
-        Err(io::ErrorKind::NotFound.into())
+    fn read_at(&self, offset: usize, buffer: &mut [u8]) -> io::Result<()> {
+        buffer.iter_mut().zip(offset..).for_each(|(byte, at)| *byte = 1_f32.to_le_bytes()[at % 4]);
+        Ok(())
     }
 }

@@ -24,6 +24,8 @@ pub enum Error {
         if *others == 0 { String::new() } else { format!(" and {others} more") }
     )]
     UnusedTensor { name: String, others: usize },
+    #[error("{0}")]
+    SideFile(String),
     #[error(transparent)]
     Gguf(#[from] oxherd_gguf::Error),
     #[error(transparent)]

@@ -1,6 +1,6 @@
 //! An architecture's own metadata keys, read with their limits.
 
-use oxherd_gguf::{FromValue, Metadata};
+use oxherd_gguf::{FromValue, Metadata, Scalar};
 
 use crate::Error;
 
@@ -42,14 +42,19 @@ impl<'a> Keys<'a> {
 
     /// A layer's count, from a key that holds one for all layers or one for each.
     pub fn optional_layer_size(&self, key: &str, layer: usize) -> Result<Option<usize>, Error> {
-        let name = self.name(key);
-        let sizes = self.metadata.per_layer::<usize>(&name, self.size("block_count", MAX_LAYERS)?)?;
-        sizes.map(|sizes| check_size(&name, sizes[layer], MAX_SIZE)).transpose()
+        self.per_layer::<usize>(key)?
+            .map(|sizes| check_size(&self.name(key), sizes[layer], MAX_SIZE))
+            .transpose()
     }
 
     pub fn layer_size(&self, key: &str, layer: usize) -> Result<usize, Error> {
         // For an absent key, `size` gives the error.
         self.optional_layer_size(key, layer)?.map_or_else(|| self.size(key, MAX_SIZE), Ok)
+    }
+
+    /// One value for each layer, from a key that holds one for all layers or one for each.
+    pub fn per_layer<T: Scalar>(&self, key: &str) -> Result<Option<Vec<T>>, Error> {
+        Ok(self.metadata.per_layer(&self.name(key), self.size("block_count", MAX_LAYERS)?)?)
     }
 
     /// A finite number above zero.

@@ -18,6 +18,7 @@ mod architectures;
 mod blocks;
 pub mod checkpoint;
 mod error;
+mod info;
 mod keys;
 mod loader;
 pub mod random;
@@ -30,13 +31,18 @@ use oxherd_graph::Network;
 
 pub use blocks::rotary::{RotaryOverrides, Scaling};
 pub use error::Error;
+pub use info::{Info, Kind, Pooling};
 pub use tensors::{TensorRequest, Tensors};
 
 /// The graph that turns tokens into logits.
 pub const DECODER: &str = "decoder";
+/// The graph that reads a whole input at once.
+pub const ENCODER: &str = "encoder";
+/// A classifier's output of one score for each label.
+pub const SCORE: &str = "score";
 /// The decoder's output of one score for each token of the vocabulary.
 pub const LOGITS: &str = "logits";
-/// The decoder's output of the last state, after the final norm.
+/// A graph's output of the last state, after the final norm.
 pub const HIDDEN: &str = "hidden";
 
 /// A built model.
@@ -46,22 +52,6 @@ pub struct Model {
     pub network: Network,
     /// Its sizes.
     pub info: Info,
-}
-
-/// What callers need to know of a model besides its graphs.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Info {
-    /// The value of `general.architecture`.
-    pub architecture: String,
-    /// The number of tokens.
-    pub vocabulary: usize,
-    /// The width of the residual stream.
-    pub width: usize,
-    /// The number of layers.
-    pub layers: usize,
-    /// How many positions the model can handle: its trained context, or as far as rotary scaling
-    /// stretches that.
-    pub context_length: usize,
 }
 
 /// Builds the model that `metadata` describes. No matrix is read until a device compiles it.

@@ -1,16 +1,20 @@
 //! What an architecture is written against: its keys, its weights and the graph builder.
 
+use std::collections::HashMap;
+
 use oxherd_gguf::Metadata;
 use oxherd_graph::{Builder, ValueId, Weight, WeightId};
 
 use crate::{
-    DECODER, Error, Info, Model, RotaryOverrides, TensorRequest,
+    DECODER, ENCODER, Error, Info, Kind, Model, Pooling, RotaryOverrides, TensorRequest,
     architectures::Architecture,
     keys::{Keys, MAX_CONTEXT, MAX_LAYERS, MAX_SIZE, check_size},
     tensors::{Supply, fit},
 };
 
 const TOKENS: &str = "tokenizer.ggml.tokens";
+/// The most values of a tensor that is decoded while a model is built.
+const MAX_DECODED: usize = 1 << 28;
 
 /// A model under construction.
 pub struct Loader<'a> {
@@ -22,6 +26,8 @@ pub struct Loader<'a> {
     /// The prefix of the tensor names that are asked for, such as `blk.3.`.
     prefix: String,
     skipped: Vec<String>,
+    /// The supply's answers, so that a tensor can be asked for twice.
+    asked: HashMap<String, Option<Weight>>,
 }
 
 pub fn load(
@@ -49,16 +55,33 @@ pub fn load(
         width: keys.size("embedding_length", MAX_SIZE)?,
         layers: blocks - drafting,
         context_length: keys.size("context_length", MAX_CONTEXT)?,
+        kind: Kind::Decoder,
+        causal: keys.get("attention.causal")?.unwrap_or(true),
+        pooling: Pooling::read(keys)?,
+        decoder_start: keys.get("decoder_start_token_id")?,
+        labels: keys.get("classifier.output_labels")?.unwrap_or_default(),
     };
     let graph = Builder::new(DECODER);
-    let mut model =
-        Loader { keys, overrides, info, graph, supply, prefix: String::new(), skipped: Vec::new() };
+    let (prefix, skipped, asked) = Default::default();
+    let mut model = Loader { keys, overrides, info, graph, supply, prefix, skipped, asked };
     (blocks - drafting..blocks).for_each(|layer| model.skip(&format!("blk.{layer}.")));
     (architecture.build)(&mut model)?;
     model.finish()
 }
 
 impl Loader<'_> {
+    /// Makes the first graph an encoder. Call it before any weight or op.
+    pub fn start_encoder(&mut self) {
+        self.graph = Builder::new(ENCODER);
+        self.info.kind = Kind::Encoder;
+    }
+
+    /// Ends the encoder's graph and starts a decoder's.
+    pub fn start_decoder(&mut self) {
+        self.graph.next_graph(DECODER);
+        self.info.kind = Kind::EncoderDecoder;
+    }
+
     /// Runs `part` with the names of tensors and values put under `scope`, such as `blk.3`.
     pub fn within<T>(&mut self, scope: &str, part: impl FnOnce(&mut Self) -> T) -> T {
         let outer = self.prefix.len();
@@ -75,25 +98,53 @@ impl Loader<'_> {
         self.skipped.push(format!("{}{prefix}", self.prefix));
     }
 
+    /// A weight of any number of dimensions, with the length of a row first.
     pub fn weight(&mut self, name: &str, shape: &[usize]) -> Result<WeightId, Error> {
-        match self.take(name, shape, true)? {
-            Some(weight) => Ok(self.graph.weight(weight)),
-            None => {
-                Err(Error::MissingTensor { name: format!("{}{name}", self.prefix), expected: shape.to_vec() })
-            }
-        }
+        let weight = self.tensor(name, shape)?;
+        Ok(self.graph.weight(weight))
     }
 
     pub fn optional_weight(&mut self, name: &str, shape: &[usize]) -> Result<Option<WeightId>, Error> {
-        Ok(self.take(name, shape, false)?.map(|weight| self.graph.weight(weight)))
+        Ok(self.optional_tensor(name, shape)?.map(|weight| self.graph.weight(weight)))
     }
 
-    /// A small tensor that is folded into an op's settings, and so never reaches a device.
+    /// A weight that is not yet in the graph, to be changed and then given to `graph.weight`.
+    pub fn tensor(&mut self, name: &str, shape: &[usize]) -> Result<Weight, Error> {
+        let weight = self.take(name, shape, true)?;
+        weight.ok_or_else(|| Error::MissingTensor {
+            name: format!("{}{name}", self.prefix),
+            expected: shape.to_vec(),
+        })
+    }
+
+    pub fn optional_tensor(&mut self, name: &str, shape: &[usize]) -> Result<Option<Weight>, Error> {
+        self.take(name, shape, false)
+    }
+
+    /// A weight that the file has in one shape and that the graph uses in another.
+    pub fn reshaped(&mut self, name: &str, stored: &[usize], shape: &[usize]) -> Result<WeightId, Error> {
+        let weight = Weight { shape: shape.to_vec(), ..self.tensor(name, stored)? };
+        Ok(self.graph.weight(weight))
+    }
+
+    /// An F32 weight that is worked out here. Its name must be no other weight's.
+    pub fn constant(&mut self, name: &str, shape: &[usize], values: &[f32]) -> WeightId {
+        self.graph.weight(Weight::from_values(format!("{}{name}", self.prefix), shape, values))
+    }
+
+    /// The values of a small tensor, to fold into an op's settings or a [`constant`](Self::constant).
+    /// While a checkpoint's tensors are being listed, they are all ones.
+    pub fn values(&mut self, name: &str, shape: &[usize]) -> Result<Vec<f32>, Error> {
+        decode(&self.tensor(name, shape)?)
+    }
+
+    /// Like [`values`](Self::values), for a vector that the model may lack.
     pub fn optional_values(&mut self, name: &str, len: usize) -> Result<Option<Vec<f32>>, Error> {
-        Ok(self.take(name, &[len], false)?.map(|weight| weight.decode()).transpose()?)
+        self.optional_tensor(name, &[len])?.as_ref().map(decode).transpose()
     }
 
-    /// The product with `NAME.weight`, plus `NAME.bias` where the model has one.
+    /// The product with `NAME.weight`, times the single value `NAME.scale` and plus `NAME.bias`, where the
+    /// model has them. A `NAME.scale` that has been asked for already means something else, and is left out.
     pub fn linear(&mut self, x: ValueId, name: &str, width: usize) -> Result<ValueId, Error> {
         let weight = self.weight(&format!("{name}.weight"), &[self.graph.width(x), width])?;
         self.biased(x, weight, name, width)
@@ -112,7 +163,13 @@ impl Loader<'_> {
 
     fn biased(&mut self, x: ValueId, weight: WeightId, name: &str, width: usize) -> Result<ValueId, Error> {
         let bias = self.optional_weight(&format!("{name}.bias"), &[width])?;
-        Ok(self.graph.linear(x, weight, bias))
+        let scale = format!("{name}.scale");
+        let known = self.asked.contains_key(&format!("{}{scale}", self.prefix));
+        let Some(scale) = (if known { None } else { self.optional_weight(&scale, &[1])? }) else {
+            return Ok(self.graph.linear(x, weight, bias));
+        };
+        let product = self.graph.linear(x, weight, None);
+        Ok(self.graph.affine(product, Some(scale), bias))
     }
 
     fn take(&mut self, name: &str, shape: &[usize], required: bool) -> Result<Option<Weight>, Error> {
@@ -122,7 +179,8 @@ impl Loader<'_> {
         }
         let request =
             TensorRequest { name: format!("{}{name}", self.prefix), shape: shape.to_vec(), required };
-        self.supply.take(&request).map(|weight| fit(weight, &request)).transpose()
+        let answer = self.asked.entry(request.name.clone()).or_insert_with(|| self.supply.take(&request));
+        answer.clone().map(|weight| fit(weight, &request)).transpose()
     }
 
     fn finish(self) -> Result<Model, Error> {
@@ -134,4 +192,10 @@ impl Loader<'_> {
             None => Ok(Model { network, info: self.info }),
         }
     }
+}
+
+fn decode(weight: &Weight) -> Result<Vec<f32>, Error> {
+    let len = weight.shape.iter().fold(1_usize, |len, &size| len.saturating_mul(size));
+    check_size(&format!("the size of {}", weight.name), len, MAX_DECODED)?;
+    Ok(weight.decode()?)
 }

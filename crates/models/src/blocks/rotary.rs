@@ -2,12 +2,12 @@
 
 use std::{f64::consts::TAU, str::FromStr};
 
-use oxherd_graph::{Angles, Pairing, ValueId};
+use oxherd_graph::{AXES, Angles, Pairing, ValueId};
 
 use super::attention::key_width;
 use crate::{
     Error,
-    keys::{Keys, MAX_CONTEXT, check_positive},
+    keys::{Keys, MAX_CONTEXT, MAX_HEAD_WIDTH, check_positive},
     loader::Loader,
 };
 
@@ -70,22 +70,55 @@ pub struct Rotary {
 }
 
 impl Rotary {
-    /// Reads the `rope.*` keys and the overrides, and extends the model's context as far as they reach.
+    /// The usual kind: see [`RotarySettings::new`].
     pub fn new(model: &mut Loader, pairing: Pairing) -> Result<Self, Error> {
-        let head_width = key_width(model)?;
-        let width = model.keys.get::<usize>("rope.dimension_count")?.unwrap_or(head_width);
-        if width == 0 || width > head_width || !width.is_multiple_of(2) {
-            let expected = format!("an even number from 2 to the width of a head, {head_width}");
-            return Err(Error::invalid(model.keys.name("rope.dimension_count"), width, expected));
+        RotarySettings::new(model)?.build(model, pairing)
+    }
+
+    /// Turns the start of each head.
+    pub fn apply(self, model: &mut Loader, x: ValueId, head_width: usize) -> ValueId {
+        model.graph.rotate(x, self.angles, head_width, self.pairing)
+    }
+}
+
+/// How pairs are shared out among the axes of a position.
+#[derive(Clone, Copy)]
+pub enum Axes {
+    /// All follow the first.
+    One,
+    /// Each axis has a run of this many.
+    Runs([usize; AXES]),
+    /// The first three axes take turns while they have pairs left, and the fourth gets the rest.
+    Interleaved([usize; AXES]),
+}
+
+impl Axes {
+    /// The numbers of `rope.dimension_sections`.
+    pub fn sections(model: &Loader) -> Result<[usize; AXES], Error> {
+        let key = "rope.dimension_sections";
+        let sections: Vec<usize> = model.keys.require(key)?;
+        if sections.len() > AXES
+            || sections.iter().all(|&pairs| pairs == 0)
+            || sections.iter().any(|&pairs| pairs > MAX_HEAD_WIDTH)
+        {
+            let expected = format!("up to {AXES} numbers of pairs, not all zero");
+            return Err(Error::invalid(
+                model.keys.name(key),
+                format!("{:.60}", format!("{sections:?}")),
+                expected,
+            ));
         }
-        let trained = Settings::read(model.keys, width, model.info.context_length)?;
-        let settings = trained.with(model.overrides)?;
-        let factors = model.optional_values(FACTORS, width / 2)?.unwrap_or_else(|| vec![1.0; width / 2]);
-        for &factor in &factors {
-            check_positive(&format!("a value of {FACTORS}"), factor.into())?;
-        }
-        model.info.context_length = settings.reach(&trained, model.info.context_length);
-        Ok(Self { angles: model.graph.angles(settings.angles(&factors)), pairing })
+        Ok(std::array::from_fn(|axis| sections.get(axis).copied().unwrap_or(0)))
+    }
+
+    fn of(self, pair: usize) -> u8 {
+        let (Self::Runs(sections) | Self::Interleaved(sections)) = self else { return 0 };
+        let place = pair % sections.iter().sum::<usize>().max(1);
+        let axis = match self {
+            Self::Interleaved(_) => Some(place % 3).filter(|&axis| place < 3 * sections[axis]),
+            _ => (0..AXES).find(|&axis| place < sections[..=axis].iter().sum()),
+        };
+        axis.unwrap_or(AXES - 1) as u8
     }
 }
 
@@ -94,27 +127,72 @@ pub fn yarn_magnitude(factor: f64, strength: f64) -> f64 {
     1.0 + 0.1 * strength * factor.max(1.0).ln()
 }
 
+/// All that decides the angles. A model may have several, and may change any field before `build`.
 #[derive(Clone, Copy)]
-struct Settings {
+pub struct RotarySettings {
     /// The number of columns that turn.
-    width: usize,
-    scaling: Scaling,
-    base: f64,
+    pub width: usize,
+    pub scaling: Scaling,
+    pub base: f64,
     /// The factor by which the context is stretched, unless `scaling` is `None`.
-    factor: f64,
-    original_context: f64,
-    extrapolation: Option<f64>,
-    beta_fast: f64,
-    beta_slow: f64,
+    pub factor: f64,
+    pub original_context: f64,
+    pub extrapolation: Option<f64>,
+    pub beta_fast: f64,
+    pub beta_slow: f64,
     /// Whether YaRN's ramp starts and ends on whole pairs.
-    truncate: bool,
+    pub truncate: bool,
     /// The model's own multiplier, which always applies.
-    magnitude: f64,
-    /// The user's multiplier, which YaRN's replaces.
-    plain_magnitude: f64,
+    pub magnitude: f64,
+    /// The user's multiplier, which YaRN's `yarn_magnitude(stretch, 1)` replaces.
+    pub plain_magnitude: f64,
+    /// Whether `rope_freqs.weight` divides each pair's speed, where the model has it.
+    pub divided: bool,
+    pub axes: Axes,
 }
 
-impl Settings {
+fn turned_width(model: &Loader, key: &str, default: usize, head_width: usize) -> Result<usize, Error> {
+    let width = model.keys.get::<usize>(key)?.unwrap_or(default);
+    if width == 0 || width > head_width || !width.is_multiple_of(2) {
+        let expected = format!("an even number from 2 to the width of a head, {head_width}");
+        return Err(Error::invalid(model.keys.name(key), width, expected));
+    }
+    Ok(width)
+}
+
+impl RotarySettings {
+    /// Reads the `rope.*` keys and the overrides, and extends the model's context as far as they reach.
+    /// So a model calls it once.
+    pub fn new(model: &mut Loader) -> Result<Self, Error> {
+        let head_width = key_width(model)?;
+        let width = turned_width(model, "rope.dimension_count", head_width, head_width)?;
+        let trained = Self::read(model.keys, width, model.info.context_length)?;
+        let settings = trained.with(model.overrides)?;
+        model.info.context_length = settings.reach(&trained, model.info.context_length);
+        Ok(settings)
+    }
+
+    /// For layers with a window: the base and width of the `_swa` keys, and no scaling or divisors.
+    pub fn windowed(self, model: &Loader, default_base: f64) -> Result<Self, Error> {
+        let head_width = model
+            .keys
+            .optional_size("attention.key_length_swa", MAX_HEAD_WIDTH)?
+            .unwrap_or(key_width(model)?);
+        let width = turned_width(model, "rope.dimension_count_swa", self.width.min(head_width), head_width)?;
+        let base = model.keys.positive("rope.freq_base_swa")?.unwrap_or(default_base);
+        Ok(Self { width, base, scaling: Scaling::None, divided: false, ..self })
+    }
+
+    /// Adds the angles to the graph. Call it outside any layer.
+    pub fn build(&self, model: &mut Loader, pairing: Pairing) -> Result<Rotary, Error> {
+        let factors = if self.divided { model.optional_values(FACTORS, self.width / 2)? } else { None };
+        let factors = factors.unwrap_or_else(|| vec![1.0; self.width / 2]);
+        for &factor in &factors {
+            check_positive(&format!("a value of {FACTORS}"), factor.into())?;
+        }
+        Ok(Rotary { angles: model.graph.angles(self.angles(&factors)), pairing })
+    }
+
     fn read(keys: Keys, width: usize, context: usize) -> Result<Self, Error> {
         let scaling = keys.get::<&str>("rope.scaling.type")?.unwrap_or("linear");
         let unknown = |_| Error::unsupported(keys.name("rope.scaling.type"), format!("{scaling:?} scaling"));
@@ -136,6 +214,8 @@ impl Settings {
             truncate: keys.get("rope.scaling.yarn_truncate")?.unwrap_or(true),
             magnitude: keys.positive("rope.scaling.attn_factor")?.unwrap_or(1.0),
             plain_magnitude: 1.0,
+            divided: true,
+            axes: Axes::One,
         })
     }
 
@@ -165,7 +245,8 @@ impl Settings {
         })
     }
 
-    fn stretch(&self) -> f64 {
+    /// The factor by which the context is stretched.
+    pub fn stretch(&self) -> f64 {
         if self.scaling == Scaling::None { 1.0 } else { self.factor }
     }
 
@@ -187,7 +268,7 @@ impl Settings {
             if extrapolation == 0.0 { self.plain_magnitude } else { yarn_magnitude(stretch, 1.0) };
         Angles {
             frequencies: factors.iter().enumerate().map(frequency).collect(),
-            axes: vec![0; factors.len()],
+            axes: (0..factors.len()).map(|pair| self.axes.of(pair)).collect(),
             magnitude: (magnitude * self.magnitude) as f32,
         }
     }

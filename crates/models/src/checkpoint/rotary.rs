@@ -2,20 +2,38 @@
 
 use std::f64::consts::TAU;
 
-use super::{Config, Mapping, decoder::Sizes};
+use super::{Config, Defaults, Mapping, decoder::Sizes};
 use crate::{Error, blocks::rotary::yarn_magnitude, keys::MAX_CONTEXT};
 
 const ORIGINAL: &str = "original_max_position_embeddings";
 
 impl Mapping {
-    pub(super) fn rotary(&mut self, config: &Config, default_base: f64, sizes: &Sizes) -> Result<(), Error> {
+    /// Sets the rotary keys, for heads of `sizes.head_width`.
+    pub fn rotary(&mut self, config: &Config, defaults: &Defaults, sizes: &Sizes) -> Result<(), Error> {
         // transformers prefers the old section where a checkpoint has both.
         let section = config.section("rope_scaling")?.or(config.section("rope_parameters")?);
-        let mut base = default_base;
+        self.rotary_from(config, section, defaults, sizes)
+    }
+
+    /// Like [`rotary`](Self::rotary), from a section that the caller picks, such as one kind of layer's.
+    pub fn rotary_from(
+        &mut self,
+        config: &Config,
+        section: Option<Config>,
+        defaults: &Defaults,
+        sizes: &Sizes,
+    ) -> Result<(), Error> {
+        let (mut base, mut fraction, partial) =
+            (defaults.rotary_base, defaults.rotary_fraction, "partial_rotary_factor");
         for options in [Some(config), section.as_ref()].into_iter().flatten() {
-            options.refuse_factor("partial_rotary_factor", "rotary positions on part of a head")?;
+            match fraction {
+                Some(_) => fraction = options.positive(partial)?.or(fraction),
+                None => options.refuse_factor(partial, "rotary positions on part of a head")?,
+            }
             base = options.positive("rope_theta")?.unwrap_or(base);
         }
+        let width = (sizes.head_width as f64 * fraction.unwrap_or(1.0)) as u32;
+        self.set("rope.dimension_count", width);
         self.set("rope.freq_base", base as f32);
 
         let Some(options) = section else { return Ok(()) };
@@ -32,7 +50,7 @@ impl Mapping {
                 Ok(())
             }
             "yarn" => self.yarn(&options, original, sizes.context),
-            "llama3" => self.llama3(&options, original, base, sizes.head_width),
+            "llama3" => self.llama3(&options, original, base, sizes.head_width.min(width as usize)),
             other => options.refuse(key, &format!("{other:?} rotary scaling")),
         }
     }

@@ -54,7 +54,7 @@ fn bad_metadata_is_refused_by_name() {
         ("llama.context_length", 0_u32.into(), "context_length is 0"),
         ("llama.embedding_length", "32".into(), "embedding_length"),
         ("llama.expert_count", 8_u32.into(), "expert_count asks for a mixture of experts"),
-        ("llama.attention.causal", false.into(), "causal"),
+        ("llama.pooling_type", 5_u32.into(), "pooling_type is 5"),
         ("llama.attention.layer_norm_rms_epsilon", f32::NAN.into(), "epsilon is NaN"),
         ("llama.rope.dimension_count", 7_u32.into(), "dimension_count is 7"),
         ("llama.rope.dimension_count", 10_u32.into(), "dimension_count is 10"),
@@ -111,7 +111,7 @@ fn tensors_that_do_not_fit_are_refused_by_name() {
     };
     assert_refused(plus(zeros("blk.1.ffn_up.weight", &[64, 32])), "blk.1.ffn_up.weight has shape [64, 32]");
     assert_refused(plus(zeros("blk.0.attn_q.bias", &[31])), "[31], but the model's metadata calls for [32]");
-    assert_refused(plus(zeros("blk.0.attn_q.scale", &[1])), "no use for tensor blk.0.attn_q.scale:");
+    assert_refused(plus(zeros("blk.0.attn_q.shift", &[1])), "no use for tensor blk.0.attn_q.shift:");
     assert_refused(plus(zeros("rope_freqs.weight", &[4])), "a value of rope_freqs.weight is 0");
     let short =
         Tensor { data: TensorData::from_bytes(vec![0; 4]), ..zeros("blk.0.attn_q.weight", &[32, 32]) };

@@ -9,7 +9,7 @@ use super::oracle::{TOLERANCE, cases, distance, run, weights};
 use crate::{
     Error, LOGITS, RotaryOverrides, TensorRequest, Tensors,
     architectures::{Architecture, named},
-    blocks::{Attention, Decoder, GatedFeedForward, Layer, Normalization, Rotary},
+    blocks::{Attention, Decoder, FeedForward, Layer, Normalization, Rotary},
     loader::{Loader, load},
     tensors::Supplied,
 };
@@ -19,9 +19,9 @@ fn halves(model: &mut Loader) -> Result<(), Error> {
     let (norm, rotary) = (Normalization::rms(model)?, Rotary::new(model, Pairing::Halves)?);
     let layers = Layer::each(model, |layer| {
         let mixer = Attention { rotary: Some(rotary), ..Attention::new(model, layer)? };
-        Ok(Layer::new(norm, mixer, GatedFeedForward::new(model, layer, Activation::Silu)?))
+        Ok(Layer::new(norm, mixer, FeedForward::gated(model, layer, Activation::Silu)?))
     })?;
-    Decoder { layers, final_norm: norm }.build(model)
+    Decoder::new(norm).build(model, &layers).map(drop)
 }
 
 fn keys(object: &Value) -> impl Iterator<Item = (&str, &Value)> {

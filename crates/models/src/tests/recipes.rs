@@ -10,7 +10,7 @@ fn recipe(changes: &Value) -> Result<Recipe, Error> {
         "num_hidden_layers": 2, "num_attention_heads": 8, "max_position_embeddings": 8192,
     });
     config.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
-    Recipe::new(&config)
+    Recipe::new(&config, &|_| Ok(None))
 }
 
 #[test]
@@ -60,6 +60,9 @@ fn options_that_change_nothing_are_accepted() {
         json!({"hidden_act": "swish", "pretraining_tp": 2, "max_position_embeddings": 8192.0}),
     ] {
         let other = recipe(&changes).unwrap();
-        assert_eq!((&other.metadata, &other.tensors), (&plain.metadata, &plain.tensors));
+        assert_eq!(
+            (&other.metadata, format!("{:?}", other.tensors)),
+            (&plain.metadata, format!("{:?}", plain.tensors))
+        );
     }
 }

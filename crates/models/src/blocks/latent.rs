@@ -1,0 +1,1 @@
+//! Attention that caches a latent.

@@ -1,0 +1,1 @@
+//! Mixers that keep their state in a slot.
