@@ -154,6 +154,28 @@ impl Segment<'_> {
         }
     }
 
+    /// What to prefetch while reading one of a page's `per_page` runs of keys or of values.
+    ///
+    /// Consecutive runs take different pages of the next segment, if it has them all: memory serves
+    /// four distant streams about a third faster than four that lie side by side.
+    #[inline(always)]
+    fn ahead(
+        &self,
+        page: usize,
+        run: usize,
+        per_page: usize,
+        length: usize,
+        part: impl for<'p> Fn(&Page<'p>) -> &'p [Halves],
+    ) -> *const Halves {
+        let whole = self.pages.iter().all(|page| page.ahead != 0 && !page.keys.is_empty());
+        let index = page * per_page + run;
+        let (page, run) = if whole { (index % PAGES, index / PAGES) } else { (page, run) };
+        part(&self.pages[page])
+            .as_ptr()
+            .wrapping_add(run * length)
+            .wrapping_byte_offset(self.pages[page].ahead)
+    }
+
     /// Scores `V` blocks of keys, which lie in one page, and returns `V`.
     #[inline(always)]
     fn score<S: Simd, const Q: usize, const V: usize>(
@@ -168,7 +190,9 @@ impl Segment<'_> {
         accumulate(
             s,
             keys,
-            page.ahead,
+            array::from_fn(|block| {
+                self.ahead(first / BLOCKS, first % BLOCKS + block, BLOCKS, width, |page| page.keys)
+            }),
             &mut sums,
             #[inline(always)]
             |query, column| self.queries[column][query],
@@ -204,7 +228,7 @@ impl Segment<'_> {
             accumulate(
                 s,
                 values,
-                page.ahead,
+                array::from_fn(|vector| self.ahead(index, first + vector, stride, PAGE, |page| page.values)),
                 &mut sums,
                 #[inline(always)]
                 |query, place| weights[query][place],
@@ -224,7 +248,7 @@ impl Segment<'_> {
 fn accumulate<S: Simd, const Q: usize, const V: usize>(
     s: S,
     runs: [&[Halves]; V],
-    ahead: isize,
+    ahead: [*const Halves; V],
     sums: &mut [[S::F; V]; Q],
     factor: impl Fn(usize, usize) -> f32,
 ) {
@@ -232,9 +256,8 @@ fn accumulate<S: Simd, const Q: usize, const V: usize>(
     let runs = runs.map(|run| &run[..length]);
     for index in 0..length {
         for vector in 0..V {
-            let stored = &runs[vector][index];
-            s.prefetch(stored.as_ptr().wrapping_byte_offset(ahead).cast());
-            let stored = s.load_f16(stored);
+            s.prefetch(ahead[vector].wrapping_add(index).cast());
+            let stored = s.load_f16(&runs[vector][index]);
             for query in 0..Q {
                 sums[query][vector] = s.mul_add(stored, s.splat(factor(query, index)), sums[query][vector]);
             }
