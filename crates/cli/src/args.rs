@@ -1,6 +1,7 @@
 //! The command line. Where llama.cpp has an option for the same thing, the spelling is its own.
 
 mod compute;
+mod embed;
 mod model;
 mod spelling;
 
@@ -13,6 +14,7 @@ use clap::{Args, Parser, Subcommand};
 use oxherd::{Case, Sampling};
 
 pub use compute::Compute;
+pub use embed::{Embed, Format};
 pub use model::{Metadata, Which};
 pub use spelling::respell;
 
@@ -28,6 +30,9 @@ pub struct Cli {
 pub enum Command {
     /// Answer a prompt, or chat
     Run(Run),
+    /// Turn texts into vectors, or rerank them for a query
+    #[command(alias = "embedding")]
+    Embed(Embed),
     /// Measure tokens per second
     Bench(Bench),
     /// Write the logits of every token to a .npy file
@@ -141,6 +146,10 @@ pub struct Logits {
     /// Token ids, separated by commas
     #[arg(long, value_name = "1,2,3", value_parser = token_ids)]
     pub tokens: TokenIds,
+    /// For an encoder-decoder, whose encoder reads --tokens [default: its start token, then all but the
+    /// last of those]
+    #[arg(long, value_name = "1,2,3", value_parser = token_ids)]
+    pub decoder_tokens: Option<TokenIds>,
     /// The .npy file to write: f32, [tokens, vocabulary]
     #[arg(short, long, value_name = "FILE")]
     pub output: PathBuf,

@@ -2,6 +2,7 @@
 
 mod bench;
 mod cache;
+mod embed;
 mod inspect;
 mod logits;
 mod run;
@@ -19,6 +20,7 @@ use crate::{
 pub fn run(command: Command) -> Result<(), Error> {
     match command {
         Command::Run(args) => run::run(&args),
+        Command::Embed(args) => embed::run(&args),
         Command::Bench(args) => bench::run(&args),
         Command::Logits(args) => logits::run(&args),
         Command::Tokenize(args) => tokenize(&args),

@@ -1,4 +1,4 @@
-use std::{io, path::PathBuf};
+use std::{fmt::Display, io, path::PathBuf};
 
 use oxherd::engine;
 
@@ -16,7 +16,7 @@ pub enum Error {
     Output(io::Error),
     #[error("cannot read {name}: {cause}")]
     Input { name: String, cause: io::Error },
-    #[error("{} is one of the model's own files; choose another output path", .0.display())]
+    #[error("{} is the input or one of the model's own files; choose another output path", .0.display())]
     OutputIsInput(PathBuf),
     #[error("{0} asks for a GPU, but this build has only the CPU; leave the option out")]
     NoGpu(&'static str),
@@ -26,9 +26,21 @@ pub enum Error {
     TokenId(i128),
     #[error("the prompt is empty; give one with -p TEXT, with -f FILE or through a pipe")]
     EmptyPrompt,
+    #[error("there is no input; give some with -p TEXT, with -f FILE or through a pipe")]
+    NoInputs,
+    #[error("similarities are limited to {0} inputs; write the vectors with -o FILE.npy and compare those")]
+    TooManyToCompare(usize),
+    #[error("cannot keep the results in a temporary file: {0}")]
+    Spool(io::Error),
+    #[error("an encoder-decoder model takes no system message; put the instruction in the prompt")]
+    SystemMessage,
 }
 
 impl Error {
+    pub fn usage(kind: clap::error::ErrorKind, message: impl Display) -> Self {
+        Self::Usage(clap::Error::raw(kind, format!("{message}\n")))
+    }
+
     /// Whether the reader of standard output has left, as `head` does once it has enough.
     pub fn is_closed_pipe(&self) -> bool {
         matches!(self, Self::Stdout(cause) | Self::Output(cause) if cause.kind() == io::ErrorKind::BrokenPipe)
@@ -39,6 +51,12 @@ impl Error {
         match self {
             Self::Library(oxherd::Error::NoTemplate) => "; use --raw to continue the prompt as plain text",
             Self::Library(oxherd::Error::Engine(engine::Error::Context { .. })) => " with -c",
+            Self::Library(oxherd::Error::Encoder(_)) => " with `oxherd embed`",
+            Self::Library(oxherd::Error::NoPooling) => " with --pooling",
+            Self::Library(oxherd::Error::TooLong { .. }) => " with --truncate",
+            Self::Library(oxherd::Error::SeveralScores(_)) => {
+                "; use --embd-output-format json to get them all"
+            }
             _ => "",
         }
     }

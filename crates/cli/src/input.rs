@@ -2,7 +2,7 @@
 
 use std::{
     fs::File,
-    io::{self, Read},
+    io::{self, BufRead, BufReader, Read},
     path::Path,
 };
 
@@ -24,20 +24,106 @@ pub fn prompt(path: Option<&Path>, raw: bool) -> Result<String, Error> {
     Ok(if raw { text.strip_suffix('\n').unwrap_or(&text) } else { text.trim_end() }.to_owned())
 }
 
-fn read_from(path: Option<&Path>, limit: u64) -> Result<String, Error> {
-    let (name, text) = match path.filter(|&path| path != "-") {
-        Some(path) => (path.display().to_string(), File::open(path).and_then(|file| read(file, limit))),
-        None => ("standard input".to_owned(), read(io::stdin(), limit)),
+/// A file or standard input, and its name for messages.
+fn open(path: Option<&Path>) -> Result<(String, Box<dyn Read>), Error> {
+    let Some(path) = path.filter(|&path| path != "-") else {
+        return Ok(("standard input".to_owned(), Box::new(io::stdin())));
     };
-    text.map_err(|cause| Error::Input { name, cause })
+    let name = path.display().to_string();
+    match File::open(path) {
+        Ok(file) => Ok((name, Box::new(file))),
+        Err(cause) => Err(Error::Input { name, cause }),
+    }
+}
+
+fn read_from(path: Option<&Path>, limit: u64) -> Result<String, Error> {
+    let (name, source) = open(path)?;
+    read(source, limit).map_err(|cause| Error::Input { name, cause })
 }
 
 fn read(source: impl Read, limit: u64) -> io::Result<String> {
     let mut bytes = Vec::new();
     if source.take(limit + 1).read_to_end(&mut bytes)? as u64 > limit {
-        return Err(io::Error::other(format!("it is over the limit of {} MiB", limit >> 20)));
+        return Err(over(limit));
     }
     decode(bytes)
+}
+
+fn over(limit: u64) -> io::Error {
+    io::Error::other(format!("it is over the limit of {} MiB", limit >> 20))
+}
+
+/// The texts between separators, read one at a time. CRLF reads as LF, a byte-order mark and the
+/// line breaks around a text are dropped, and a blank text is skipped.
+pub struct Records<'a> {
+    name: String,
+    source: Box<dyn BufRead + 'a>,
+    separator: &'a str,
+    /// The number of line breaks read.
+    lines: usize,
+    /// The number of blank texts before a separator.
+    pub blank: usize,
+}
+
+impl<'a> Records<'a> {
+    pub fn open(path: Option<&Path>, separator: &'a str) -> Result<Self, Error> {
+        let (name, source) = open(path)?;
+        Ok(Self { name, source: Box::new(BufReader::new(source)), separator, lines: 0, blank: 0 })
+    }
+
+    pub fn of(text: &'a str, separator: &'a str) -> Self {
+        Self {
+            name: "the prompt".to_owned(),
+            source: Box::new(text.as_bytes()),
+            separator,
+            lines: 0,
+            blank: 0,
+        }
+    }
+
+    fn read(&mut self) -> io::Result<Option<String>> {
+        let separator = self.separator.replace("\r\n", "\n").into_bytes();
+        let mut bytes = Vec::new();
+        let mut ended = false;
+        for byte in self.source.by_ref().bytes() {
+            let byte = byte?;
+            bytes.pop_if(|last| (*last, byte) == (b'\r', b'\n'));
+            bytes.push(byte);
+            ended = bytes.ends_with(&separator);
+            if ended {
+                break;
+            }
+            if bytes.len() as u64 > MAX_PROMPT_BYTES {
+                return Err(over(MAX_PROMPT_BYTES));
+            }
+        }
+        if bytes.is_empty() {
+            return Ok(None);
+        }
+        let text = decode(bytes)?;
+        self.lines += text.matches('\n').count();
+        let text = &text[..text.len() - if ended { separator.len() } else { 0 }];
+        let text = text.trim_start_matches('\u{feff}').trim_matches('\n');
+        self.blank += usize::from(ended && text.trim().is_empty());
+        Ok(Some(text.to_owned()))
+    }
+}
+
+impl Iterator for Records<'_> {
+    type Item = Result<String, Error>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        loop {
+            match self.read() {
+                Ok(Some(text)) if text.trim().is_empty() => {}
+                Ok(text) => return text.map(Ok),
+                Err(cause) => {
+                    let name = format!("the input on line {} of {}", self.lines + 1, self.name);
+                    return Some(Err(Error::Input { name, cause }));
+                }
+            }
+        }
+    }
 }
 
 fn decode(bytes: Vec<u8>) -> io::Result<String> {

@@ -6,6 +6,7 @@ mod args;
 mod commands;
 mod error;
 mod input;
+mod npy;
 mod progress;
 mod signals;
 mod terminal;

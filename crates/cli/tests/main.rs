@@ -3,6 +3,7 @@
 mod bad_input;
 mod commands;
 mod downloads;
+mod embed;
 mod files;
 #[path = "../../hub/tests/mock.rs"]
 mod mock;

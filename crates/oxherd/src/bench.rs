@@ -10,7 +10,7 @@ use std::{
 
 use oxherd_engine::{Engine, Run, SequenceId, Wanted};
 
-use crate::{Error, Model};
+use crate::{Error, Model, model::with_sequences};
 
 pub const MAX_SEQUENCES: u32 = 1024;
 pub const MAX_TOKENS: u32 = 1 << 24;
@@ -72,8 +72,11 @@ impl Model {
     ///
     /// Every step computes the logits of each sequence's last token. Nothing is sampled.
     pub fn bench(&mut self, case: &Case, runs: NonZeroU32) -> Result<f64, Error> {
+        if self.decoder_start().is_some() {
+            return Err(Error::EncoderDecoder("be timed on random tokens"));
+        }
         oxherd_engine::check_context(case.length(), self.context())?;
-        let mut rates = self.with_sequences(case.sequences as usize, |engine, sequences| {
+        let mut rates = with_sequences(&mut self.engine, case.sequences as usize, |engine, sequences| {
             feed(engine, sequences, case.warm_up())?;
             (0..runs.get()).map(|_| measure(engine, sequences, case)).collect::<Result<Vec<_>, _>>()
         })?;

@@ -6,16 +6,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use oxherd_gguf::DataType;
+use oxherd_convert::{INPUT_EXTENSIONS, TYPES};
+use oxherd_gguf::{DataType, LoadMode};
 use oxherd_hub::Checkpoint;
 
 use crate::{Contents, Error, LoadOptions, Progress};
-
-/// The extensions of the files that a checkpoint is read from.
-const INPUTS: [&str; 5] = ["json", "safetensors", "model", "jinja", "txt"];
-
-/// The types that a conversion writes, known here so that another is refused before a download.
-const TYPES: [DataType; 4] = [DataType::F32, DataType::F16, DataType::BF16, DataType::Q8_0];
 
 /// Writes the safetensors checkpoint in a folder as a GGUF file, which appears whole or not at all.
 ///
@@ -32,12 +27,14 @@ pub fn convert(
     Ok(oxherd_convert::convert(checkpoint, output, &options, progress)?)
 }
 
-pub fn open(folder: &Path) -> Result<Contents, Error> {
-    let (metadata, tensors) = oxherd_convert::open(folder)?;
+pub fn open(folder: &Path, mode: LoadMode) -> Result<Contents, Error> {
+    let (metadata, tensors) = oxherd_convert::open_with(folder, mode)?;
     let list = || fs::read_dir(folder)?.map(|entry| entry.map(|entry| entry.path())).collect();
     let mut files: Vec<PathBuf> =
         Result::map_err(list(), |cause| Error::Path { path: folder.into(), cause })?;
-    files.retain(|file| file.extension().is_some_and(|kind| INPUTS.iter().any(|input| kind == *input)));
+    files.retain(|file| {
+        file.extension().is_some_and(|kind| INPUT_EXTENSIONS.iter().any(|input| kind == *input))
+    });
     files.sort();
     Ok(Contents { files, metadata, tensors })
 }

@@ -36,6 +36,57 @@ pub enum Error {
     /// Text was asked of a model that has no tokenizer, or was loaded without it.
     #[error("the model is loaded without a tokenizer, so it works on token ids only")]
     NoText,
+    /// Generation or logits were asked of an encoder.
+    #[error(
+        "a {0} model is an encoder, which cannot generate text or give logits; use it to embed or rerank"
+    )]
+    Encoder(String),
+    /// The call is not for an encoder-decoder.
+    #[error("an encoder-decoder model cannot {0} in this version; it generates text and gives logits")]
+    EncoderDecoder(&'static str),
+    /// Tokens were given for a decoder that is the whole model.
+    #[error("only an encoder-decoder model takes separate tokens for its decoder")]
+    NoEncoder,
+    /// Neither the model nor the options name a pooling.
+    #[error("the model does not say how its tokens' vectors are pooled; choose a pooling")]
+    NoPooling,
+    /// Scores were asked of a model that has no classifier, or was loaded to embed.
+    #[error("scores need an encoder with a classifier, such as a cross-encoder, and rank pooling")]
+    NoScores,
+    /// A ranking was asked of a classifier with several labels.
+    #[error("the model gives {0} scores for each input, and a ranking needs one")]
+    SeveralScores(usize),
+    /// An input of an [`Embedder`](crate::Embedder) does not fit.
+    #[error(
+        "input {number} ({start:?}...) has {tokens} tokens, but the model takes {context}; shorten or truncate it"
+    )]
+    TooLong {
+        /// Which input it is, counting from 1.
+        number: usize,
+        /// Its first characters.
+        start: String,
+        /// Its length.
+        tokens: usize,
+        /// The most that fit.
+        context: u32,
+    },
+    /// The context is longer than a table of learned positions.
+    #[error("the model has learned {learned} positions, so its context cannot be {context}")]
+    Positions {
+        /// The context that was asked for.
+        context: u32,
+        /// The longest that works.
+        learned: usize,
+    },
+    /// An embedding or a score is not a number.
+    #[error("the model computed a NaN or an infinity; its weights may be damaged")]
+    NotFinite,
+    /// The magnitude of attention was overridden where that changes nothing.
+    #[error(
+        "--yarn-attn-factor has no effect here: it needs rotary positions, and YaRN sets the magnitude itself \
+         unless --yarn-ext-factor is 0; leave it out"
+    )]
+    IdleAttentionFactor,
     /// The name of a benchmark's case is malformed.
     #[error(
         "expected a case such as pp512, tg128, tg32x16 or tg32@4096, with 1 to {} tokens and 1 to {} \

@@ -5,7 +5,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-use oxherd_engine::{Finish, Request};
+use oxherd_engine::{Finish, Inputs, Request};
+use oxherd_models::ENCODER;
 use oxherd_text::{Decoder, Message};
 
 use crate::{Error, Model, Prompt, Sampling};
@@ -92,15 +93,20 @@ impl Model {
         // A prompt that is refused should not cost the cache.
         oxherd_engine::check_context(prompt.tokens.len(), self.context())?;
         oxherd_engine::check_tokens(&prompt.tokens, self.info().vocabulary)?;
-        let cached_tokens = self.reuse(&prompt.tokens)?;
+        let start = Instant::now();
+        let decoder_start = self.decoder_start().map(|token| [token]);
+        let (fed, cached_tokens) = match &decoder_start {
+            Some(token) => (&token[..], self.encode(&prompt.tokens, token).map(|()| 0)?),
+            None => (&prompt.tokens[..], self.reuse(&prompt.tokens)?),
+        };
         let tokenizer = self.text.as_ref().ok_or(Error::NoText)?.tokenizer();
-        let mut decoder = match prompt.is_chat {
+        let mut decoder = match prompt.is_chat || decoder_start.is_some() {
             true => Decoder::reply(tokenizer),
             false => Decoder::continuation(tokenizer, &prompt.tokens),
         };
         let request = Request {
             sequence: self.conversation,
-            prompt: &prompt.tokens[cached_tokens..],
+            prompt: &fed[cached_tokens..],
             sampling: options.sampling,
             limit: options.limit,
             stop: tokenizer.end_of_generation(),
@@ -111,7 +117,6 @@ impl Model {
             text += piece;
             if piece.is_empty() { ControlFlow::Continue(()) } else { receive(piece) }
         };
-        let start = Instant::now();
         let finish = self.engine.generate(&[request], |_, token| {
             first_token.get_or_insert_with(|| start.elapsed());
             self.history.push(token);
@@ -128,13 +133,23 @@ impl Model {
 
         let (length, prompt_time) =
             (self.engine.length(self.conversation)? as usize, first_token.unwrap_or(time));
-        let prompt_length = prompt.tokens.len().min(length);
+        let prompt_length = fed.len().min(length);
+        let prompt_tokens =
+            if decoder_start.is_some() { prompt.tokens.len() } else { prompt_length - cached_tokens };
         let timings = Timings {
             cached_tokens,
-            prompt: Rate { tokens: prompt_length - cached_tokens, time: prompt_time },
+            prompt: Rate { tokens: prompt_tokens, time: prompt_time },
             generation: Rate { tokens: length - prompt_length, time: time - prompt_time },
         };
-        Ok(Reply { text, tokens: self.history[prompt.tokens.len()..].to_vec(), finish, timings })
+        Ok(Reply { text, tokens: self.history[fed.len()..].to_vec(), finish, timings })
+    }
+
+    /// Starts the conversation afresh, with an encoder's reading of `prompt`.
+    fn encode(&mut self, prompt: &[u32], decoder_start: &[u32]) -> Result<(), Error> {
+        self.engine.remove(self.conversation)?;
+        self.conversation = self.engine.create();
+        decoder_start.clone_into(&mut self.history);
+        Ok(self.engine.encode(self.conversation, ENCODER, Inputs::Tokens(prompt))?)
     }
 
     /// Cuts the conversation back to what it shares with `prompt`, and returns that length.

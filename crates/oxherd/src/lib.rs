@@ -21,6 +21,7 @@
 //! | check a request before the weights load | [`Model::open`], then [`Unloaded`] |
 //! | load with no file | [`Model::from_tensors`] |
 //! | generate | [`Model::chat`], [`Model::complete`], [`Model::generate`] |
+//! | embed or rerank | [`Embedder`] |
 //! | get logits | [`Model::logits`] |
 //! | run several sequences at once | [`Model::engine`] |
 //! | tokenize without loading weights | [`Text::load`] |
@@ -34,6 +35,7 @@
 mod bench;
 mod cache;
 mod checkpoint;
+mod embed;
 mod error;
 mod generate;
 mod load;
@@ -45,6 +47,7 @@ mod text;
 pub use bench::Case;
 pub use cache::{list, pull, remove};
 pub use checkpoint::convert;
+pub use embed::{EmbedOptions, Embedder, Input, Normalization, Totals, best_first, cosine};
 pub use error::Error;
 pub use generate::{GenerateOptions, Rate, Reply, Timings};
 pub use load::Unloaded;
@@ -54,7 +57,7 @@ pub use oxherd_cpu as cpu;
 pub use oxherd_engine::{self as engine, Finish};
 pub use oxherd_gguf as gguf;
 pub use oxherd_hub as hub;
-pub use oxherd_models::{Info, RotaryOverrides, Scaling, TensorRequest};
+pub use oxherd_models::{Info, Kind, Pooling, RotaryOverrides, Scaling, TensorRequest};
 pub use oxherd_sampling::Settings as Sampling;
 pub use oxherd_text::{Message, Tokenizer};
 pub use source::{Contents, Source, inspect};

@@ -12,8 +12,8 @@ use std::{
 use oxherd_cpu::Cpu;
 use oxherd_engine::Engine;
 use oxherd_gguf::{Metadata, Tensor};
-use oxherd_graph::Device;
-use oxherd_models::{DECODER, Info, LOGITS, TensorRequest, Tensors};
+use oxherd_graph::{Device, Network, Op};
+use oxherd_models::{DECODER, Info, Kind, LOGITS, RotaryOverrides, TensorRequest, Tensors};
 
 use crate::{Contents, Error, LoadOptions, Model, Progress, Prompt, Source, Text, source};
 
@@ -38,7 +38,7 @@ impl Model {
         let contents = source::read(source.into(), options)?;
         let built =
             oxherd_models::build(&contents.metadata, Tensors::File(&contents.tensors), &options.rotary)?;
-        Ok(Unloaded { contents, built, cpu, options: options.clone() })
+        Unloaded::new(contents, built, cpu, options)
     }
 
     /// Loads a model that has no file. `supply` is asked once for each tensor that the model can use,
@@ -54,7 +54,7 @@ impl Model {
             |request: &TensorRequest| supply(request).inspect(|tensor| tensors.push(tensor.clone()));
         let built = oxherd_models::build(&metadata, Tensors::Callback(&mut keep), &options.rotary)?;
         let contents = Contents { files: Vec::new(), metadata, tensors };
-        Unloaded { contents, built, cpu: device(options)?, options: options.clone() }.load()
+        Unloaded::new(contents, built, device(options)?, options)?.load()
     }
 }
 
@@ -63,7 +63,49 @@ fn device(options: &LoadOptions) -> Result<Cpu, Error> {
     Ok(Cpu::new(oxherd_cpu::Options { lock, ..options.cpu.clone() })?)
 }
 
+fn angles(network: &Network) -> Vec<&Op> {
+    let ops = network.graphs().iter().flat_map(|graph| &graph.nodes).map(|node| &node.op);
+    ops.filter(|op| matches!(op, Op::Angles(_))).collect()
+}
+
 impl Unloaded {
+    fn new(
+        contents: Contents,
+        built: oxherd_models::Model,
+        cpu: Cpu,
+        options: &LoadOptions,
+    ) -> Result<Self, Error> {
+        // One is the neutral value, and a negative one means none.
+        if options.rotary.yarn_attn_factor.is_some_and(|factor| factor >= 0.0 && factor != 1.0) {
+            let without = RotaryOverrides { yarn_attn_factor: None, ..options.rotary };
+            let plain = oxherd_models::build(&contents.metadata, Tensors::File(&contents.tensors), &without)?;
+            if angles(&plain.network) == angles(&built.network) {
+                return Err(Error::IdleAttentionFactor);
+            }
+        }
+        Ok(Self { contents, built, cpu, options: options.clone() })
+    }
+
+    pub(crate) fn network(&self) -> &Network {
+        &self.built.network
+    }
+
+    pub(crate) fn chunk(&self) -> usize {
+        self.options.chunk.get()
+    }
+
+    pub(crate) fn text(&self) -> Result<Text, Error> {
+        Text::new(&self.contents.metadata)
+    }
+
+    /// The graph and the output that generation reads.
+    fn logits(&self) -> Result<(&str, &str), Error> {
+        match self.info().kind {
+            Kind::Encoder => Err(Error::Encoder(self.info().architecture.clone())),
+            Kind::Decoder | Kind::EncoderDecoder => Ok((DECODER, LOGITS)),
+        }
+    }
+
     /// The model's sizes.
     pub fn info(&self) -> &Info {
         &self.built.info
@@ -93,7 +135,7 @@ impl Unloaded {
 
     /// Loads the weights, and the tokenizer if the model has one.
     pub fn load(self) -> Result<Model, Error> {
-        let (engine, text) = self.load_beside(|| match Text::new(&self.contents.metadata) {
+        let (engine, text) = self.load_beside(self.logits()?, || match self.text() {
             Err(Error::Text(oxherd_text::Error::NoTokenizer)) => {
                 source::refuse_unused_overrides(&self.contents.metadata).map(|()| None)
             }
@@ -105,7 +147,7 @@ impl Unloaded {
     /// Loads the weights alone, for work on token ids. The tokenizer may be absent or unsupported.
     pub fn load_without_text(self) -> Result<Model, Error> {
         source::refuse_unused_overrides(&self.contents.metadata)?;
-        let engine = self.load_weights(&AtomicBool::new(false))?;
+        let engine = self.load_weights(self.logits()?, &AtomicBool::new(false))?;
         Ok(self.into_model(engine, None))
     }
 
@@ -115,8 +157,8 @@ impl Unloaded {
         self,
         tokenize: impl FnOnce(&Text) -> Result<Prompt, Error> + Send,
     ) -> Result<(Model, Prompt), Error> {
-        let (engine, (text, prompt)) = self.load_beside(|| {
-            let text = Text::new(&self.contents.metadata)?;
+        let (engine, (text, prompt)) = self.load_beside(self.logits()?, || {
+            let text = self.text()?;
             let prompt = tokenize(&text)?;
             self.check_tokens(&prompt.tokens)?;
             Ok((text, prompt))
@@ -124,21 +166,22 @@ impl Unloaded {
         Ok((self.into_model(engine, Some(text)), prompt))
     }
 
-    fn load_beside<T: Send>(
+    pub(crate) fn load_beside<T: Send>(
         &self,
+        target: (&str, &str),
         work: impl FnOnce() -> Result<T, Error> + Send,
     ) -> Result<(Engine, T), Error> {
         let failed = AtomicBool::new(false);
         thread::scope(|scope| {
             let work = || work().inspect_err(|_| failed.store(true, Relaxed));
             let worker = thread::Builder::new().spawn_scoped(scope, work).map_err(Error::Thread)?;
-            let engine = self.load_weights(&failed);
+            let engine = self.load_weights(target, &failed);
             let result = worker.join().unwrap_or_else(|payload| panic::resume_unwind(payload))?;
             Ok((engine?, result))
         })
     }
 
-    fn load_weights(&self, stop: &AtomicBool) -> Result<Engine, Error> {
+    fn load_weights(&self, (graph, output): (&str, &str), stop: &AtomicBool) -> Result<Engine, Error> {
         let report = |progress: Progress| match stop.load(Relaxed) {
             true => ControlFlow::Break(()),
             false => self.options.report(progress),
@@ -147,7 +190,7 @@ impl Unloaded {
             source::check_tensors(&self.contents.tensors, &report)?;
         }
         let (context, chunk) = (self.context(), self.options.chunk);
-        let options = oxherd_engine::Options { graph: DECODER, output: LOGITS, taps: &[], context, chunk };
+        let options = oxherd_engine::Options { graph, output, taps: &[], context, chunk };
         let progress = &mut |done, total| report(Progress::Loading { done, total });
         Ok(Engine::new(self.built.network.clone(), &self.cpu, &options, progress)?)
     }

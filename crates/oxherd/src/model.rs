@@ -1,7 +1,7 @@
 use std::{fmt, ops::ControlFlow};
 
-use oxherd_engine::{Engine, Run, SequenceId, Wanted};
-use oxherd_models::Info;
+use oxherd_engine::{Engine, Inputs, Run, SequenceId, Wanted};
+use oxherd_models::{ENCODER, Info, Kind};
 
 use crate::{Error, Text};
 
@@ -52,27 +52,63 @@ impl Model {
 
     /// Computes the logits that follow each token. `receive` gets them in order, a chunk's rows at a
     /// time, each of [`Info::vocabulary`] values. Breaking ends the call with [`Error::Cancelled`].
+    ///
+    /// An encoder-decoder encodes the tokens, and decodes its start token and all but the last of them.
     pub fn logits(
         &mut self,
         tokens: &[u32],
+        receive: impl FnMut(&[f32]) -> ControlFlow<()>,
+    ) -> Result<(), Error> {
+        match self.decoder_start() {
+            Some(start) => {
+                let shifted: Vec<u32> = [start].iter().chain(tokens).take(tokens.len()).copied().collect();
+                self.decode(Some(tokens), &shifted, receive)
+            }
+            None => self.decode(None, tokens, receive),
+        }
+    }
+
+    /// Like [`logits`](Self::logits), for the `tokens` of a decoder whose encoder has read `source`.
+    pub fn logits_after(
+        &mut self,
+        source: &[u32],
+        tokens: &[u32],
+        receive: impl FnMut(&[f32]) -> ControlFlow<()>,
+    ) -> Result<(), Error> {
+        self.decoder_start().ok_or(Error::NoEncoder)?;
+        self.decode(Some(source), tokens, receive)
+    }
+
+    /// The first token of an encoder-decoder's decoder.
+    pub(crate) fn decoder_start(&self) -> Option<u32> {
+        self.info.decoder_start.filter(|_| self.info.kind == Kind::EncoderDecoder)
+    }
+
+    fn decode(
+        &mut self,
+        source: Option<&[u32]>,
+        tokens: &[u32],
         mut receive: impl FnMut(&[f32]) -> ControlFlow<()>,
     ) -> Result<(), Error> {
-        self.with_sequences(1, |engine, sequences| {
+        with_sequences(&mut self.engine, 1, |engine, sequences| {
+            if let Some(source) = source {
+                engine.encode(sequences[0], ENCODER, Inputs::Tokens(source))?;
+            }
             engine.step([Run::tokens(sequences[0], tokens, Wanted::All)], |piece| receive(piece.logits))
         })
     }
+}
 
-    /// Lends `work` new sequences, and removes them however it ends.
-    pub(crate) fn with_sequences<T>(
-        &mut self,
-        count: usize,
-        work: impl FnOnce(&mut Engine, &[SequenceId]) -> Result<T, oxherd_engine::Error>,
-    ) -> Result<T, Error> {
-        let sequences: Vec<_> = (0..count).map(|_| self.engine.create()).collect();
-        let result = work(&mut self.engine, &sequences);
-        sequences.into_iter().try_for_each(|sequence| self.engine.remove(sequence))?;
-        Ok(result?)
-    }
+/// Lends `work` new sequences, and removes them however it ends.
+pub fn with_sequences<T>(
+    engine: &mut Engine,
+    count: usize,
+    work: impl FnOnce(&mut Engine, &[SequenceId]) -> Result<T, oxherd_engine::Error>,
+) -> Result<T, Error> {
+    let sequences: Vec<_> = (0..count).map(|_| engine.create()).collect();
+    let result = work(engine, &sequences);
+    sequences.into_iter().try_for_each(|sequence| engine.remove(sequence))?;
+    Ok(result?)
 }
 
 impl fmt::Debug for Model {

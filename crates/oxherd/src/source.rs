@@ -96,7 +96,7 @@ pub fn read(source: Source, options: &LoadOptions) -> Result<Contents, Error> {
         Place::Remote(remote) => cache::resolve(&remote, options)?,
     };
     let mut contents = if path.is_dir() {
-        checkpoint::open(&path)?
+        checkpoint::open(&path, options.load_mode)?
     } else {
         let file = Gguf::open(&path, options.load_mode)?;
         Contents { files: file.paths().to_vec(), tensors: file.tensors().to_vec(), metadata: file.metadata }

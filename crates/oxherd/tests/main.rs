@@ -1,5 +1,6 @@
 //! The library, on tiny random models.
 
+mod real_weights;
 mod same_answer;
 mod tiny;
 

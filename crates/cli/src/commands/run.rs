@@ -4,7 +4,7 @@ use std::{
     path::Path,
 };
 
-use oxherd::{Finish, GenerateOptions, Message, Model, Prompt, Reply, Sampling, Text, engine};
+use oxherd::{Finish, GenerateOptions, Kind, Message, Model, Prompt, Reply, Sampling, Text, engine};
 
 use crate::{args::Run, error::Error, input, terminal};
 
@@ -27,11 +27,29 @@ pub fn run(args: &Run) -> Result<(), Error> {
     }
 
     messages.push(Message::user(&prompt));
-    let (mut model, prompt) = super::open(&args.load)?.load_with_prompt(|text: &Text| match args.raw {
-        true => text.raw_prompt(&prompt),
-        false => text.chat_prompt(&messages),
-    })?;
+    let (mut model, prompt) = load(args, &messages)?;
     reply(&mut model, &prompt, &options).map(drop)
+}
+
+/// Loads the model, and makes the first prompt meanwhile.
+fn load(args: &Run, messages: &[Message]) -> Result<(Model, Prompt), Error> {
+    let model = super::open(&args.load)?;
+    let kind = model.info().kind;
+    if kind == Kind::EncoderDecoder && messages.len() > 1 {
+        return Err(Error::SystemMessage);
+    }
+    Ok(model.load_with_prompt(|text| prompt(args, kind, text, messages))?)
+}
+
+/// An encoder-decoder has no template, and answers each message by itself.
+fn prompt(args: &Run, kind: Kind, text: &Text, messages: &[Message]) -> Result<Prompt, oxherd::Error> {
+    match messages.last() {
+        Some(last) if args.raw => text.raw_prompt(&last.content),
+        Some(last) if kind == Kind::EncoderDecoder => {
+            Ok(Prompt { tokens: text.tokenize(&last.content, true, false)?, is_chat: true })
+        }
+        _ => text.chat_prompt(messages),
+    }
 }
 
 fn generate_options(args: &Run) -> Result<GenerateOptions, Error> {
@@ -43,9 +61,7 @@ fn generate_options(args: &Run) -> Result<GenerateOptions, Error> {
     });
     let top_k = usize::try_from(given.top_k).unwrap_or(0);
     let sampling = Sampling { temperature: given.temp, top_k, top_p: given.top_p, min_p: given.min_p, seed };
-    sampling.validate().map_err(|error| {
-        Error::Usage(clap::Error::raw(clap::error::ErrorKind::ValueValidation, format!("{error}\n")))
-    })?;
+    sampling.validate().map_err(|error| Error::usage(clap::error::ErrorKind::ValueValidation, error))?;
     Ok(GenerateOptions { sampling, limit: usize::try_from(args.predict).ok() })
 }
 
@@ -62,7 +78,7 @@ fn escaped(args: &Run, text: String) -> Result<String, Error> {
 fn chat(args: &Run, options: &GenerateOptions, mut messages: Vec<Message>) -> Result<(), Error> {
     // The shortest first turn shows at once whether the template and the system message will do.
     let first_turn = [&messages[..], &[Message::user("?")]].concat();
-    let (mut model, _) = super::open(&args.load)?.load_with_prompt(|text| text.chat_prompt(&first_turn))?;
+    let (mut model, _) = load(args, &first_turn)?;
     terminal::note("Type a message. Ctrl-D ends the chat.");
     loop {
         let _ = io::stderr().write_all(b"> ");
@@ -75,7 +91,7 @@ fn chat(args: &Run, options: &GenerateOptions, mut messages: Vec<Message>) -> Re
             continue;
         }
         messages.push(Message::user(escaped(args, line)?));
-        let prompt = model.text()?.chat_prompt(&messages)?;
+        let prompt = prompt(args, model.info().kind, model.text()?, &messages)?;
         match reply(&mut model, &prompt, options) {
             Ok(reply) => messages.push(Message::assistant(reply.text)),
             // A shorter message may still fit, so the conversation is kept.
