@@ -38,3 +38,16 @@ def sample(logits: Floats) -> list[float]:
 
 def save(path: Path, cases: Iterable[dict[str, Any]]) -> None:
     path.write_text("".join(json.dumps(case, separators=(",", ":")) + "\n" for case in cases))
+
+
+def summary(outputs: Floats) -> dict[str, Any]:
+    """The range of [token, output] values, and about a hundred of them, spread over rows and columns."""
+    flat = outputs.ravel()
+    if not np.isfinite(flat).all():
+        raise SystemExit("the oracle's outputs are not finite")
+    step = max(1, flat.size // 100)
+    while math.gcd(step, outputs.shape[-1]) > 1:
+        step += 1
+    # A lone score has no range, so zero counts as an output.
+    spread = max(flat.max(), 0) - min(flat.min(), 0)
+    return {"range": float(f"{spread:.4g}"), "step": step, "values": [float(f"{it:.5g}") for it in flat[::step]]}

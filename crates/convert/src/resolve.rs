@@ -84,7 +84,10 @@ impl<'a> Resolver<'a> {
                     Dtype::F16 => DataType::F16,
                     Dtype::BF16 => DataType::BF16,
                     _ => {
-                        return Err(Error::tensor(name, format!("its type is {dtype}, not F32, F16 or BF16")));
+                        return Err(Error::tensor(
+                            name,
+                            format!("its type is {dtype}, not F32, F16 or BF16"),
+                        ));
                     }
                 };
                 leaf(name, data_type, shape.clone(), Step::Stored(data.clone()))

@@ -1,8 +1,11 @@
 //! Checkpoints made from the cases of `scripts/convert_fixture.py`.
 
 mod checkpoint;
+mod families;
+mod family;
 mod logits;
 #[path = "../../models/src/tests/oracle.rs"]
 mod oracle;
 mod refusals;
+mod steps;
 mod writing;

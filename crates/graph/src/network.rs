@@ -152,6 +152,16 @@ impl Network {
         self.graphs[graph.0].outputs.retain(|output| names.contains(&output.name.as_str()));
     }
 
+    /// Changes the pairing of every rotation, so that a test can show that it would notice the wrong one.
+    #[cfg(feature = "cases")]
+    pub fn change_pairings(&mut self, change: impl Fn(crate::Pairing) -> crate::Pairing) {
+        for node in self.graphs.iter_mut().flat_map(|graph| &mut graph.nodes) {
+            if let Op::Rotate { pairing, .. } = &mut node.op {
+                *pairing = change(*pairing);
+            }
+        }
+    }
+
     /// Runs the passes that make a step faster and leave every bit of its outputs as it was.
     #[must_use]
     pub fn optimize(mut self) -> Self {

@@ -1,0 +1,1 @@
+//! The cases of `scripts/experts_fixture.py`.

@@ -1,0 +1,1 @@
+//! The cases of `scripts/hybrid_fixture.py`.

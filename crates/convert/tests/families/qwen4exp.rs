@@ -1,0 +1,1 @@
+//! The cases of `scripts/qwen4exp_fixture.py`.

@@ -1,0 +1,1 @@
+//! The cases of `scripts/recurrent_fixture.py`.
