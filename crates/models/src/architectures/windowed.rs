@@ -1,5 +1,9 @@
-//! Decoders in which most layers attend to a window.
+//! Decoders in which most layers see only a window of the sequence.
+
+mod gemma3;
+mod gemma4;
+pub mod windows;
 
 use super::Architecture;
 
-pub const ALL: &[Architecture] = &[];
+pub const ALL: &[Architecture] = &[gemma3::ARCHITECTURE, gemma4::ARCHITECTURE];
