@@ -3,6 +3,7 @@
 use std::{
     fs::File,
     io::{self, BufRead, BufReader, Read},
+    mem,
     path::Path,
 };
 
@@ -53,7 +54,7 @@ fn over(limit: u64) -> io::Error {
     io::Error::other(format!("it is over the limit of {} MiB", limit >> 20))
 }
 
-/// The texts between separators, read one at a time. CRLF reads as LF, a byte-order mark and the
+/// The texts between separators, read one at a time. CRLF and CR read as LF, a byte-order mark and the
 /// line breaks around a text are dropped, and a blank text is skipped.
 pub struct Records<'a> {
     name: String,
@@ -61,6 +62,7 @@ pub struct Records<'a> {
     separator: &'a str,
     /// The number of line breaks read.
     lines: usize,
+    after_return: bool,
     /// The number of blank texts before a separator.
     pub blank: usize,
 }
@@ -68,27 +70,27 @@ pub struct Records<'a> {
 impl<'a> Records<'a> {
     pub fn open(path: Option<&Path>, separator: &'a str) -> Result<Self, Error> {
         let (name, source) = open(path)?;
-        Ok(Self { name, source: Box::new(BufReader::new(source)), separator, lines: 0, blank: 0 })
+        Ok(Self::new(name, BufReader::new(source), separator))
     }
 
     pub fn of(text: &'a str, separator: &'a str) -> Self {
-        Self {
-            name: "the prompt".to_owned(),
-            source: Box::new(text.as_bytes()),
-            separator,
-            lines: 0,
-            blank: 0,
-        }
+        Self::new("the prompt".to_owned(), text.as_bytes(), separator)
+    }
+
+    fn new(name: String, source: impl BufRead + 'a, separator: &'a str) -> Self {
+        Self { name, source: Box::new(source), separator, lines: 0, after_return: false, blank: 0 }
     }
 
     fn read(&mut self) -> io::Result<Option<String>> {
-        let separator = self.separator.replace("\r\n", "\n").into_bytes();
+        let separator = self.separator.replace("\r\n", "\n").replace('\r', "\n").into_bytes();
         let mut bytes = Vec::new();
         let mut ended = false;
         for byte in self.source.by_ref().bytes() {
             let byte = byte?;
-            bytes.pop_if(|last| (*last, byte) == (b'\r', b'\n'));
-            bytes.push(byte);
+            if mem::replace(&mut self.after_return, byte == b'\r') && byte == b'\n' {
+                continue;
+            }
+            bytes.push(if byte == b'\r' { b'\n' } else { byte });
             ended = bytes.ends_with(&separator);
             if ended {
                 break;

@@ -50,6 +50,7 @@ fn files_as_people_save_them_give_the_same_vectors() {
         clean
     );
     assert_eq!(rows(&desk, r"--pooling last --embd-separator \n\n -f in.txt", ""), clean);
+    assert_eq!(rows(&desk, "--pooling last", &INPUTS.replace('\n', "\r")), clean);
     assert_eq!(rows(&desk, "--pooling last -p q -p q", ""), [&clean[2][..]; 2]);
 }
 

@@ -4,6 +4,7 @@ mod bad_input;
 mod commands;
 mod downloads;
 mod embed;
+mod encoders;
 mod files;
 #[path = "../../hub/tests/mock.rs"]
 mod mock;

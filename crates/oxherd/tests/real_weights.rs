@@ -1,4 +1,4 @@
-//! Real encoders, fetched by name, against what `scripts/encoders_fixture.py` got from transformers.
+//! Real encoders, fetched by name, against what `scripts/real_weights_fixture.py` got from transformers.
 
 use std::ops::ControlFlow::Continue;
 
