@@ -1,22 +1,21 @@
-"""Regenerates crates/quant/tests/data from the `gguf` package and llama.cpp's own type table.
+"""Regenerates crates/quant/tests/data from the `gguf` package and llama.cpp's library.
 
 pip install gguf llama-cpp-python && python scripts/quant_fixtures.py
 
 types.txt     a line for each type: id, name, values in a block, bytes in a block
+grids.i8      the entries of the IQ types' grids, one grid after another
 TYPE.decoded  blocks, then the f32 values that they decode to
 TYPE.encoded  the blocks that values.f32 encodes to
 """
 
-import ctypes
 from pathlib import Path
 
+import ggml
 import gguf
-import llama_cpp
 import numpy as np
 import numpy.typing as npt
 
 OUT = Path(__file__).resolve().parent.parent / "crates/quant/tests/data"
-TYPE_COUNT = 44  # GGML_TYPE_COUNT
 
 # Where each quantized type keeps its f16 scales.
 SCALES = {
@@ -28,23 +27,45 @@ SCALES = {
     "Q4_K": [0, 2],
     "Q5_K": [0, 2],
     "Q6_K": [208],
+    "Q1_0": [0],
+    "Q2_0": [0],
+    "Q2_K": [80, 82],
+    "Q3_K": [108],
+    "TQ1_0": [52],
+    "TQ2_0": [64],
+    "IQ1_S": [0],
+    "IQ1_M": [],  # Spread over four bytes.
+    "IQ2_XXS": [0],
+    "IQ2_XS": [0],
+    "IQ2_S": [0],
+    "IQ3_XXS": [0],
+    "IQ3_S": [0],
+    "IQ4_NL": [0],
+    "IQ4_XS": [0],
 }
+GRIDS = ["IQ1_S", "IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ3_XXS", "IQ3_S"]
 
 
-def type_table() -> str:
-    ggml = ctypes.CDLL(str(next((Path(llama_cpp.__file__).parent / "lib").glob("*ggml-base*"))))
-    ggml.ggml_type_name.restype = ctypes.c_char_p
-    ggml.ggml_blck_size.restype = ctypes.c_int64
-    ggml.ggml_type_size.restype = ctypes.c_size_t
-    return "".join(
-        f"{i} {ggml.ggml_type_name(i).decode()} {ggml.ggml_blck_size(i)} {ggml.ggml_type_size(i)}\n"
-        for i in range(TYPE_COUNT)
-        if ggml.ggml_blck_size(i) > 0
-    )
+def to_f32(name: str, blocks: npt.NDArray[np.uint8]) -> npt.NDArray[np.float32]:
+    if name in ["Q1_0", "Q2_0", "F8_E4M3"]:  # The package has no decoder for these.
+        return ggml.decode(name, blocks)
+    return np.asarray(gguf.dequantize(blocks, gguf.GGMLQuantizationType[name]), dtype=np.float32)
+
+
+def grid(name: str) -> bytes:
+    decoder = getattr(gguf.quants, name)
+    decoder.init_grid()
+    return bytes(decoder.grid.astype(np.int8).tobytes())
 
 
 def blocks_to_decode(name: str, rng: np.random.Generator) -> npt.NDArray[np.uint8]:
-    size = gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[name]][1]
+    size = ggml.TYPES[name].block_bytes
+    if name == "F8_E4M3":
+        return np.arange(256, dtype=np.uint8).reshape(-1, 1)
+    if name == "NVFP4":
+        # Every scale.
+        nibbles = rng.integers(0, 256, (64, size - 4), dtype=np.uint8)
+        return np.column_stack([np.arange(256, dtype=np.uint8).reshape(-1, 4), nibbles])
     if name == "MXFP4":
         # Ordinary exponents, the subnormal ones, and the largest whose codes stay finite.
         exponents = [127, 120, 0, 1, 2, 252]
@@ -61,6 +82,10 @@ def blocks_to_decode(name: str, rng: np.random.Generator) -> npt.NDArray[np.uint
     blocks[4:] = np.array([[0x00], [0xFF], [0x80], [0x7F]], dtype=np.uint8)
     for at, factor in zip(SCALES[name], [1.0, -0.73], strict=False):
         blocks[:, at : at + 2] = (np.array(scales) * factor).astype("<f2").reshape(-1, 1).view(np.uint8)
+    if name == "IQ1_M":
+        bits = np.array(scales, dtype="<f2").view("<u2")
+        for i in range(4):
+            blocks[:, 49 + 2 * i] = blocks[:, 49 + 2 * i] & 15 | (bits >> 4 * i & 15) << 4
     return blocks
 
 
@@ -81,16 +106,19 @@ def values_to_encode(rng: np.random.Generator) -> npt.NDArray[np.float32]:
 def main() -> None:
     rng = np.random.default_rng(1)
     OUT.mkdir(parents=True, exist_ok=True)
-    (OUT / "types.txt").write_text(type_table())
+    table = [f"{t.id} {name} {t.block_len} {t.block_bytes}\n" for name, t in ggml.TYPES.items()]
+    (OUT / "types.txt").write_text("".join(table))
+    (OUT / "grids.i8").write_bytes(b"".join(map(grid, GRIDS)))
     values = values_to_encode(rng)
     (OUT / "values.f32").write_bytes(values.tobytes())
-    for name in ["F32", "F16", "BF16", *SCALES, "MXFP4"]:
+    for name in ["F32", "F16", "BF16", *SCALES, "MXFP4", "NVFP4", "F8_E4M3"]:
         blocks = blocks_to_decode(name, rng)
-        decoded = gguf.dequantize(blocks, gguf.GGMLQuantizationType[name])
+        decoded = to_f32(name, blocks)
         (OUT / f"{name}.decoded").write_bytes(blocks.tobytes() + decoded.astype("<f4").tobytes())
     for name in ["F32", "F16", "BF16", "Q8_0"]:
         encoded = gguf.quantize(values, gguf.GGMLQuantizationType[name])
         (OUT / f"{name}.encoded").write_bytes(encoded.tobytes())
+    (OUT / "F8_E4M3.encoded").write_bytes(ggml.encode("F8_E4M3", values.clip(-448, 448)).tobytes())
 
 
 if __name__ == "__main__":

@@ -50,7 +50,8 @@ enum Inputs {
 /// Every case.
 pub fn all() -> Vec<Case> {
     let mut cases = Vec::new();
-    for data_type in DataType::ALL.iter().copied().filter(|data_type| data_type.can_decode()) {
+    use DataType::*;
+    for data_type in [F32, F16, BF16, Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, Q4K, Q5K, Q6K, MXFP4] {
         cases.extend(weight_type(data_type));
     }
     cases.extend(row_ops());

@@ -119,12 +119,20 @@ impl DataType {
     /// Whether [`decode`](crate::decode) and [`random_blocks`](crate::random_blocks) take this type.
     pub const fn can_decode(self) -> bool {
         use DataType::*;
-        matches!(self, F32 | F16 | BF16 | Q4_0 | Q4_1 | Q5_0 | Q5_1 | Q8_0 | Q4K | Q5K | Q6K | MXFP4)
+        !matches!(self, Q8_1 | Q8K | I8 | I16 | I32 | I64 | F64)
     }
 
     /// Whether [`encode`](crate::encode) takes this type.
     pub const fn can_encode(self) -> bool {
-        matches!(self, Self::F32 | Self::F16 | Self::BF16 | Self::Q8_0)
+        matches!(self, Self::F32 | Self::F16 | Self::BF16 | Self::F8E4M3 | Self::Q8_0)
+    }
+
+    /// Whether the type is too coarse for a model's layers without an importance matrix.
+    ///
+    /// [`encode`](crate::encode) still takes it, since tables that are only looked up have none.
+    pub const fn needs_importance(self) -> bool {
+        use DataType::*;
+        matches!(self, IQ1S | IQ1M | IQ2XXS | IQ2XS | IQ2S | IQ3XXS)
     }
 
     /// Requires that `len` values take exactly `found` bytes.

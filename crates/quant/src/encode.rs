@@ -1,14 +1,38 @@
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 
+use crate::fp8::{E4M3_MAX, to_e4m3};
 use crate::{DataType, Error, STAGE_LEN};
 
 /// Encodes `values` into `bytes`, which must be exactly their size.
 ///
 /// A value that the type cannot come near is an error, not a silent infinity: a finite one past
-/// F16's range, or for Q8_0 also a NaN or an infinity. The float types keep NaNs and infinities.
+/// F16's range, or for the smaller types also a NaN or an infinity. F32, F16 and BF16 keep
+/// NaNs and infinities.
 pub fn encode(data_type: DataType, values: &[f32], bytes: &mut [u8]) -> Result<(), Error> {
+    encode_weighted(data_type, values, None, bytes)
+}
+
+/// Encodes as [`encode`] does, keeping the error low in the columns that matter most.
+///
+/// `importance` has a weight for each column: the mean square of the inputs that it multiplies.
+/// `values` are whole rows of that many columns. The float types and Q8_0 have no use for it.
+pub fn encode_weighted(
+    data_type: DataType,
+    values: &[f32],
+    importance: Option<&[f32]>,
+    bytes: &mut [u8],
+) -> Result<(), Error> {
     data_type.expect_bytes(values.len(), bytes.len())?;
+    if let Some(importance) = importance {
+        data_type.row_bytes(importance.len())?;
+        if !values.len().is_multiple_of(importance.len()) {
+            return Err(Error::ImportanceLength { len: values.len(), columns: importance.len() });
+        }
+        if let Some(column) = importance.iter().position(|weight| !(0.0..=f32::MAX).contains(weight)) {
+            return Err(Error::Importance { column, weight: importance[column] });
+        }
+    }
     match data_type {
         DataType::F32 => {
             for (bytes, value) in bytes.as_chunks_mut().0.iter_mut().zip(values) {
@@ -21,6 +45,7 @@ pub fn encode(data_type: DataType, values: &[f32], bytes: &mut [u8]) -> Result<(
             narrow(values, bytes, bf16::to_le_bytes);
             Ok(())
         }
+        DataType::F8E4M3 => f8_values(values, bytes),
         DataType::Q8_0 => {
             values.as_chunks().0.iter().zip(bytes.as_chunks_mut().0).try_for_each(|(v, b)| q8_0(v, b))
         }
@@ -52,6 +77,17 @@ fn f16_values(values: &[f32], bytes: &mut [u8]) -> Result<(), Error> {
             return Err(Error::OutOfRange { data_type: DataType::F16, value });
         }
         narrow(values, bytes, f16::to_le_bytes);
+    }
+    Ok(())
+}
+
+fn f8_values(values: &[f32], bytes: &mut [u8]) -> Result<(), Error> {
+    // Up to half a step above the largest value still rounds to it.
+    if let Some(&value) = values.iter().find(|value| !(..=E4M3_MAX + 16.0).contains(&value.abs())) {
+        return Err(Error::OutOfRange { data_type: DataType::F8E4M3, value });
+    }
+    for (byte, &value) in bytes.iter_mut().zip(values) {
+        *byte = to_e4m3(value);
     }
     Ok(())
 }

@@ -25,6 +25,10 @@ pub enum Error {
     CannotEncode(DataType),
     #[error("the value {value:e} cannot be stored as {data_type}: use BF16 or F32")]
     OutOfRange { data_type: DataType, value: f32 },
+    #[error("{len} values do not fill whole rows of the importance matrix's {columns} columns")]
+    ImportanceLength { len: usize, columns: usize },
+    #[error("column {column} has the importance {weight}: expected a finite number, zero or more")]
+    Importance { column: usize, weight: f32 },
     #[error(
         "{data_type} {} {block} is NaN or infinite",
         if data_type.block_len() == 1 { "value" } else { "scale of block" }

@@ -15,17 +15,20 @@
 
 #![forbid(unsafe_code)]
 
+mod bits;
 mod check;
+pub mod codebooks;
 mod data_type;
 mod decode;
 mod encode;
 mod error;
+mod fp8;
 mod random;
 
 pub use check::check;
 pub use data_type::DataType;
 pub use decode::decode;
-pub use encode::encode;
+pub use encode::{encode, encode_weighted};
 pub use error::Error;
 pub use random::random_blocks;
 

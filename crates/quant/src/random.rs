@@ -1,5 +1,6 @@
 use half::f16;
 
+use crate::bits::{halves, set_iq1_m_scale};
 use crate::{DataType, Error, encode};
 
 /// The standard deviation of random weights: a row of 1,024 then keeps its input's magnitude.
@@ -10,17 +11,18 @@ const DEVIATION: f32 = 1.0 / 32.0;
 /// Codes and group scales cover their full range. The decoded values are finite, with a mean near
 /// zero and a standard deviation near 1/32. The bytes are the same on every platform.
 pub fn random_blocks(data_type: DataType, len_values: usize, seed: u64) -> Result<Vec<u8>, Error> {
+    use DataType::*;
     let mut bytes = vec![0; data_type.row_bytes(len_values)?];
     let mut random = SplitMix64(seed);
-    // Where the scale lies, the deviation of uniform codes under a scale of 1, and the multiple of
-    // the scale that centres them, for the types that store an offset after it.
-    let (at, deviation, centre) = match data_type {
-        DataType::F32 | DataType::F16 | DataType::BF16 => {
+    // The deviation of uniform codes under a scale of 1, and the multiple of the scale that centres
+    // them, for the types that store an offset.
+    let (deviation, centre) = match data_type {
+        F32 | F16 | BF16 | F8E4M3 => {
             let bound = DEVIATION * 3f32.sqrt();
             let values: Vec<f32> = (0..len_values).map(|_| bound * random.signed_unit()).collect();
             return encode(data_type, &values, &mut bytes).map(|()| bytes);
         }
-        DataType::MXFP4 => {
+        MXFP4 => {
             // Doubled codes have a deviation of 5.9, so these exponents give 0.023 and 0.046.
             for block in bytes.as_chunks_mut::<17>().0 {
                 block.fill_with(|| random.next() as u8);
@@ -28,14 +30,35 @@ pub fn random_blocks(data_type: DataType, len_values: usize, seed: u64) -> Resul
             }
             return Ok(bytes);
         }
-        DataType::Q4_0 => (0, 4.64, None),
-        DataType::Q4_1 => (0, 4.61, Some(-7.5)),
-        DataType::Q5_0 => (0, 9.25, None),
-        DataType::Q5_1 => (0, 9.23, Some(-15.5)),
-        DataType::Q8_0 => (0, 73.9, None),
-        DataType::Q4K => (0, 258.0, Some(7.5)),
-        DataType::Q5K => (0, 527.0, Some(15.5)),
-        DataType::Q6K => (208, 1366.0, None),
+        NVFP4 => {
+            // These scales give deviations from 0.011 to 0.046.
+            for block in bytes.as_chunks_mut::<36>().0 {
+                block.fill_with(|| random.next() as u8);
+                block[..4].iter_mut().for_each(|scale| *scale = 2 + *scale % 7);
+            }
+            return Ok(bytes);
+        }
+        Q1_0 => (1.0, None),
+        Q2_0 | TQ2_0 => (1.22, None),
+        TQ1_0 => (0.817, None),
+        Q4_0 => (4.64, None),
+        Q4_1 => (4.61, Some(-7.5)),
+        Q5_0 => (9.25, None),
+        Q5_1 => (9.23, Some(-15.5)),
+        Q8_0 => (73.9, None),
+        Q2K => (13.9, Some(1.5)),
+        Q3K => (43.4, None),
+        Q4K => (258.0, Some(7.5)),
+        Q5K => (527.0, Some(15.5)),
+        Q6K => (1366.0, None),
+        IQ1S | IQ1M => (7.2, None),
+        IQ2XXS => (53.5, None),
+        IQ2XS => (55.7, None),
+        IQ2S => (56.4, None),
+        IQ3XXS => (142.0, None),
+        IQ3S => (139.0, None),
+        IQ4NL => (67.4, None),
+        IQ4XS => (1247.0, None),
         _ => return Err(Error::CannotDecode(data_type)),
     };
     for word in bytes.chunks_mut(8) {
@@ -45,10 +68,12 @@ pub fn random_blocks(data_type: DataType, len_values: usize, seed: u64) -> Resul
         // Scales of both signs, as real files have, also cancel the bias of codes such as -8..=7.
         let draw = random.signed_unit();
         let scale = DEVIATION / deviation * (0.75 + 0.5 * draw.abs()).copysign(draw);
-        block[at..at + 2].copy_from_slice(&f16::from_f32(scale).to_le_bytes());
-        if let Some(centre) = centre {
-            let offset = scale * centre * (1.0 + 0.1 * random.signed_unit());
-            block[at + 2..at + 4].copy_from_slice(&f16::from_f32(offset).to_le_bytes());
+        if data_type == IQ1M {
+            set_iq1_m_scale(block, f16::from_f32(scale));
+        }
+        let offset = centre.map(|centre| scale * centre * (1.0 + 0.1 * random.signed_unit()));
+        for (&at, value) in halves(data_type).iter().zip([scale].into_iter().chain(offset)) {
+            block[at..at + 2].copy_from_slice(&f16::from_f32(value).to_le_bytes());
         }
     }
     Ok(bytes)

@@ -40,7 +40,7 @@ fn the_table_is_llama_cpps() {
 
 #[test]
 fn decoding_is_bit_exact_at_any_alignment() {
-    assert_eq!(decodable().count(), 12);
+    assert_eq!(decodable().count(), 29);
     for t in decodable() {
         let file = fixture(&format!("{t}.decoded"));
         let blocks = file.len() / (t.block_bytes() + 4 * t.block_len());
@@ -57,9 +57,20 @@ fn decoding_is_bit_exact_at_any_alignment() {
 }
 
 #[test]
+fn the_grids_are_the_formats() {
+    use oxherd_quant::codebooks::*;
+    let eights = [&IQ1_GRID[..], &IQ2_XXS_GRID, &IQ2_XS_GRID, &IQ2_S_GRID].concat();
+    let fours = [&IQ3_XXS_GRID[..], &IQ3_S_GRID].concat();
+    let ours = eights.as_flattened().iter().chain(fours.as_flattened());
+    assert!(ours.map(|level| level.cast_unsigned()).eq(fixture("grids.i8")));
+}
+
+#[test]
 fn encoding_gives_the_same_bytes() {
     let values = floats(&fixture("values.f32"));
     for t in DataType::ALL.into_iter().filter(|t| t.can_encode()) {
+        let bound = if t == DataType::F8E4M3 { 448.0 } else { f32::MAX };
+        let values: Vec<f32> = values.iter().map(|value| value.clamp(-bound, bound)).collect();
         assert_eq!(encoded(t, &values).unwrap(), fixture(&format!("{t}.encoded")), "{t}");
     }
 }
@@ -83,6 +94,7 @@ fn values_that_cannot_be_stored_are_refused() {
 fn errors_name_their_cause() {
     let cases = [
         (DataType::from_id(32).unwrap_err(), "Q4_0_4_8 has been retired from GGUF: use a Q4_0 file"),
+        (DataType::from_id(31).unwrap_err(), "Q4_0_4_4 has been retired from GGUF: use a Q4_0 file"),
         ("q4_0_8_8".parse::<DataType>().unwrap_err(), "use a Q4_0 file"),
         (DataType::from_id(999).unwrap_err(), "unknown tensor type 999"),
         ("Q9".parse::<DataType>().unwrap_err(), "unknown tensor type \"Q9\""),

@@ -97,9 +97,9 @@ fn a_failed_read_and_a_type_with_no_kernel_name_their_tensor() {
     let error = logits(Options::default(), tied(DataType::Q8_0, Unmapped(cut)), last_token).unwrap_err();
     assert!(error.to_string().starts_with("cannot read tensor table"), "{error}");
 
-    let q2_k: DataType = "Q2_K".parse().unwrap();
-    let error = logits(Options::default(), tied(q2_k, Unmapped(Vec::new())), last_token).unwrap_err();
-    assert!(error.to_string().starts_with("tensor table has type Q2_K"), "{error}");
+    let q8_k: DataType = "Q8_K".parse().unwrap();
+    let error = logits(Options::default(), tied(q8_k, Unmapped(Vec::new())), last_token).unwrap_err();
+    assert!(error.to_string().starts_with("tensor table has type Q8_K"), "{error}");
 }
 
 #[test]
