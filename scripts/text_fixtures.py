@@ -16,8 +16,9 @@ from typing import Any
 import jinja2
 import sentencepiece
 import tokenizers
+from sentencepiece import sentencepiece_model_pb2
 from tokenizers import pre_tokenizers
-from transformers import LlamaTokenizer
+from transformers import BertTokenizer, GemmaTokenizer, LlamaTokenizer, Qwen2Tokenizer, T5Tokenizer
 from transformers.utils.chat_template_utils import render_jinja_template
 
 OUT = Path(__file__).parent.parent / "crates/text/tests/fixtures"
@@ -32,6 +33,7 @@ CORPUS = [
     "Вол идёт, вол идёт. 牛が歩く、牛が歩く。",
 ]
 TEXTS = [*CORPUS, "", " ", "   the  ox ", "\tTHE HERDER'S 123456 oxen\r\n", "🐂 naïve вол\x00", "thethethe"]
+TEXTS += ["cafe\u0301 ﬁrst ｏｘ", "the\n\n\nox\u00a0  walks", "o" * 101 + " ox-herd\u200b"]
 CONVERSATIONS = [
     [("user", "Hello")],
     [("system", "Be brief."), ("user", ' Is 1 < 2, "é"?\n'), ("assistant", "Yes."), ("user", "Why?")],
@@ -103,6 +105,77 @@ def byte_level_ids() -> list[list[int]]:
     return [tokenizer.encode(text).ids for text in TEXTS]
 
 
+def saved(name: str, tokenizer: Any) -> list[list[int]]:
+    """Writes a transformers tokenizer's `tokenizer.json`, and returns its ids."""
+    write_json(f"{name}.json", json.loads(tokenizer.backend_tokenizer.to_str()))
+    return [tokenizer(text).input_ids for text in TEXTS]
+
+
+def bpe_of(name: str) -> dict[str, Any]:
+    model = json.loads((OUT / name).read_text())["model"]
+    return {"vocab": model["vocab"], "merges": [tuple(merge) for merge in model["merges"]]}
+
+
+def unigram_ids() -> list[list[int]]:
+    with tempfile.TemporaryDirectory() as folder:
+        rules = Path(folder) / "rules.tsv"
+        rules.write_text("9\t20\nA\t20\nD\t20\nA0\t20\n65 301\tE9\nFB01\t66 69\nFF4F\t6F\n200B\t\n")
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=iter(CORPUS),
+            model_prefix=f"{folder}/spiece",
+            vocab_size=70,
+            hard_vocab_limit=False,
+            normalization_rule_tsv=rules,
+            pad_id=0,
+            eos_id=1,
+            unk_id=2,
+            bos_id=-1,
+            minloglevel=2,
+        )
+        model = sentencepiece_model_pb2.ModelProto.FromString((Path(folder) / "spiece.model").read_bytes())
+        ids = saved("unigram", T5Tokenizer.from_pretrained(folder, extra_ids=0))
+    # These name the temporary folder.
+    model.trainer_spec.ClearField("model_prefix")
+    model.normalizer_spec.ClearField("normalization_rule_tsv")
+    (OUT / "unigram.model").write_bytes(model.SerializeToString())
+    return ids
+
+
+def wordpiece_ids() -> dict[str, Any]:
+    letters = [*"abcdefghilmnorstuwxy1234волидет"]
+    words = [
+        "[PAD]",
+        "[UNK]",
+        "[CLS]",
+        "[SEP]",
+        "[MASK]",
+        "the",
+        "ox",
+        "herd",
+        "walk",
+        "##er",
+        "##en",
+        "##the",
+    ]
+    words += [*letters, *(f"##{letter}" for letter in letters), *".,'-牛歩"]
+    tokenizer = BertTokenizer(vocab={word: id for id, word in enumerate(words)})
+    pair = tokenizer("The ox", "walks.")
+    second = pair.token_type_ids.index(1)
+    return {"wordpiece": saved("wordpiece", tokenizer), "wordpiece_pair": [pair.input_ids, second]}
+
+
+def all_ids() -> dict[str, Any]:
+    ids = {"texts": TEXTS, "sentencepiece": sentencepiece_ids(), "byte_level": byte_level_ids()}
+    roles = {"bos_token": "<s>", "eos_token": "</s>", "pad_token": "<unk>", "mask_token": "<unk>"}
+    gemma = bpe_of("byte_fallback.json")
+    ids["joined_lines"] = saved("joined_lines", GemmaTokenizer(**gemma, **roles, add_bos_token=True))
+    # Gemma joins line feeds only to each other.
+    gemma["merges"] = [pair for pair in gemma["merges"] if "\n" not in "".join(pair) or pair == ("\n", "\n")]
+    ids["gemma"] = saved("gemma", GemmaTokenizer(**gemma, **roles, add_bos_token=True))
+    ids["qwen"] = saved("qwen", Qwen2Tokenizer(**bpe_of("byte_level.json")))
+    return {**ids, "unigram": unigram_ids(), **wordpiece_ids()}
+
+
 def render(source: str, turns: list[tuple[str, str]]) -> str:
     messages = [{"role": role, "content": content} for role, content in turns]
     rendered, _ = render_jinja_template(
@@ -125,9 +198,7 @@ def rendering_hash(path: Path, turns: list[tuple[str, str]]) -> str | None:
 
 def main(templates: str) -> None:
     OUT.mkdir(exist_ok=True)
-    write_json(
-        "ids.json", {"texts": TEXTS, "sentencepiece": sentencepiece_ids(), "byte_level": byte_level_ids()}
-    )
+    write_json("ids.json", all_ids())
     write_json("snippets.json", [(source, render(source, CONVERSATIONS[0])) for source in SNIPPETS])
     paths = sorted(Path(templates).glob("*.jinja"))
     hashes = {path.name: [rendering_hash(path, turns) for turns in CONVERSATIONS] for path in paths}

@@ -44,6 +44,17 @@ pub enum Error {
     /// The text cannot be tokenized.
     #[error("cannot tokenize the text: {0}")]
     Encode(String),
+    /// The vocabulary cannot spell a character of the text.
+    #[error(
+        "the model's vocabulary has no token for the character U+{:04X} in {context:?}; remove or replace it",
+        u32::from(*character)
+    )]
+    NoToken {
+        /// The character.
+        character: char,
+        /// A little of the text around it.
+        context: String,
+    },
     /// The chat template does not compile, or fails on the conversation.
     #[error("the chat template failed: {0}")]
     Template(String),
@@ -55,4 +66,16 @@ pub enum Error {
         /// What is wrong with it.
         problem: String,
     },
+}
+
+impl Error {
+    /// For the character of `text` that holds the byte at `offset`.
+    pub(crate) fn no_token(text: &str, offset: usize) -> Self {
+        const CONTEXT_BYTES: usize = 20;
+        let start = text.floor_char_boundary(offset.saturating_sub(CONTEXT_BYTES));
+        Self::NoToken {
+            character: text[text.floor_char_boundary(offset)..].chars().next().unwrap_or_default(),
+            context: text[start..text.ceil_char_boundary(offset + CONTEXT_BYTES)].into(),
+        }
+    }
 }

@@ -24,6 +24,7 @@ pub const ADD_BOS: &str = "tokenizer.ggml.add_bos_token";
 pub const ADD_EOS: &str = "tokenizer.ggml.add_eos_token";
 pub const ADD_SEPARATOR: &str = "tokenizer.ggml.add_sep_token";
 pub const ADD_SPACE_PREFIX: &str = "tokenizer.ggml.add_space_prefix";
+pub const PREPEND_SCHEME: &str = "tokenizer.ggml.metaspace.prepend_scheme";
 pub const NFC: &str = "tokenizer.ggml.normalizer.nfc";
 pub const LOWERCASE: &str = "tokenizer.ggml.normalizer.lowercase";
 pub const STRIP_ACCENTS: &str = "tokenizer.ggml.normalizer.strip_accents";

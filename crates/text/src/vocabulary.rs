@@ -3,7 +3,8 @@
 use ahash::AHashMap;
 use oxherd_gguf::Metadata;
 
-use crate::tokenizer::bpe;
+use crate::tokenizer::pre::{self, Alphabet, Pre};
+use crate::tokenizer::{bpe, rwkv};
 use crate::{Error, Result, keys};
 
 /// SentencePiece's spelling of a space.
@@ -41,28 +42,45 @@ const FILL_TOKENS: &[(&str, bool, &[&str])] = &[
 /// The algorithm that a vocabulary was made for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Family {
-    ByteLevelBpe,
+    /// BPE with a list of merges and a named pre-tokenizer, most often over bytes.
+    Bpe,
+    /// The same with its pre-tokenizer implied.
+    Gemma4,
     SentencePiece,
     WordPiece,
     Unigram,
+    Rwkv,
 }
 
 impl Family {
-    pub const ALL: [Self; 4] = [Self::ByteLevelBpe, Self::SentencePiece, Self::WordPiece, Self::Unigram];
+    pub const ALL: [Self; 6] =
+        [Self::Bpe, Self::Gemma4, Self::SentencePiece, Self::WordPiece, Self::Unigram, Self::Rwkv];
 
     /// The value of `tokenizer.ggml.model`.
     pub fn name(self) -> &'static str {
         match self {
-            Self::ByteLevelBpe => "gpt2",
+            Self::Bpe => "gpt2",
+            Self::Gemma4 => "gemma4",
+            Self::Rwkv => "rwkv",
             Self::SentencePiece => "llama",
             Self::WordPiece => "bert",
             Self::Unigram => "t5",
         }
     }
 
+    /// The pre-tokenizer, for the families that have one.
+    pub fn pre(self, metadata: &Metadata) -> Result<Option<&'static Pre>> {
+        match self {
+            Self::Bpe => pre::named(metadata.get(keys::PRE)?).map(Some),
+            Self::Gemma4 => pre::named(Some(pre::GEMMA4)).map(Some),
+            _ => Ok(None),
+        }
+    }
+
     pub fn of(metadata: &Metadata) -> Result<Self> {
         match metadata.get::<&str>(keys::MODEL)? {
             None | Some("none" | "no_vocab") => Err(Error::NoTokenizer),
+            Some("whitespace") => Ok(Self::Bpe),
             Some(name) => Self::ALL
                 .into_iter()
                 .find(|family| family.name() == name)
@@ -188,6 +206,7 @@ impl Vocabulary {
         }
         let mut kinds = read_kinds(metadata, texts.len())?;
         let ends = assign_roles(metadata, texts, &mut kinds)?;
+        let alphabet = family.pre(metadata)?.map_or(Alphabet::SpaceMarks, |pre| pre.alphabet);
         let (mut bytes, mut starts) = (Vec::new(), vec![0]);
         for (id, (text, kind)) in texts.iter().zip(&kinds).enumerate() {
             match (kind, family) {
@@ -197,14 +216,18 @@ impl Vocabulary {
                         "token {id} is a byte, but its text {text:?} is not like <0x0A>"
                     ))
                 })?),
-                (Kind::Normal, Family::SentencePiece | Family::Unigram)
-                | (Kind::Normal | Kind::UserDefined, Family::WordPiece) => {
+                (Kind::Normal, Family::Rwkv) => bytes.extend(rwkv::unescape(text).ok_or_else(|| {
+                    Error::Vocabulary(format!("token {id}, {text:?}, has a malformed escape"))
+                })?),
+                (Kind::Normal, _) | (Kind::UserDefined, Family::WordPiece)
+                    if alphabet == Alphabet::SpaceMarks =>
+                {
                     for (index, part) in text.split('\u{2581}').enumerate() {
                         bytes.extend((index > 0).then_some(b' '));
                         bytes.extend_from_slice(part.as_bytes());
                     }
                 }
-                (Kind::Normal, Family::ByteLevelBpe) if bpe::is_byte_level(text) => {
+                (Kind::Normal, _) if alphabet == Alphabet::Bytes && bpe::is_byte_level(text) => {
                     bytes.extend(text.chars().filter_map(bpe::byte_of_char));
                 }
                 _ => bytes.extend(text.bytes()),
@@ -220,7 +243,11 @@ impl Vocabulary {
             _ => (id(keys::BOS)?, id(keys::EOS)?),
         };
         let space_prefix = match family {
-            Family::ByteLevelBpe => false,
+            Family::Rwkv => false,
+            Family::Bpe | Family::Gemma4 => {
+                alphabet == Alphabet::SpaceMarks
+                    && metadata.get::<&str>(keys::PREPEND_SCHEME)? == Some("first")
+            }
             Family::WordPiece => true,
             Family::SentencePiece => metadata.get(keys::ADD_SPACE_PREFIX)?.unwrap_or(true),
             Family::Unigram => metadata.get(keys::ADD_SPACE_PREFIX)?.unwrap_or(false),
@@ -254,15 +281,15 @@ fn read_kinds(metadata: &Metadata, vocab_size: usize) -> Result<Vec<Kind>> {
 
 /// Makes control tokens of those that are known by their text, and returns the tokens that end a reply.
 fn assign_roles(metadata: &Metadata, texts: &[String], kinds: &mut [Kind]) -> Result<Vec<u32>> {
-    // Every known text holds a bracket, which spares hashing the whole vocabulary.
+    // Every known text ends in a bracket or a quote, which spares hashing the whole vocabulary.
     let mut known: AHashMap<&str, u32> = texts
         .iter()
         .map(String::as_str)
         .zip(0..)
-        .filter(|(text, _)| text.ends_with(['>', ']', '[']))
+        .filter(|(text, _)| text.ends_with(['>', ']', '[', '"']))
         .collect();
-    // Gemma 4 has `</s>` as an HTML tag.
-    if known.contains_key("<|tool_response>") {
+    // Gemma 4 and Beam have `</s>` as an HTML tag.
+    if known.contains_key("<|tool_response>") || known.contains_key("<rfl:parameter name=\"") {
         known.remove("</s>");
     }
     let mut promote = |texts: &[&str]| -> Vec<u32> {
@@ -271,6 +298,10 @@ fn assign_roles(metadata: &Metadata, texts: &[String], kinds: &mut [Kind]) -> Re
     };
 
     let mut ends = promote(END_TEXTS);
+    // Flint's replies end where the next turn begins.
+    if metadata.get::<&str>(keys::PRE)? == Some("flint") {
+        ends.extend(promote(&["<|user|>", "<|observation|>"]));
+    }
     for &(key, is_end, fill_texts) in FILL_TOKENS {
         let ids = special_id(metadata, key, texts.len())?.map_or_else(|| promote(fill_texts), |id| vec![id]);
         if is_end {

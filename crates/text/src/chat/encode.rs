@@ -23,16 +23,43 @@ pub fn encode_chat(tokenizer: &Tokenizer, template: &ChatTemplate, messages: &[M
         }
         template.render(&marked, true).map(|text| unmark(&text, marker))
     };
-    // Marking every possible start also stops a token that the template would assemble, by joining two messages
-    // or deleting part of one. If the template reads the marked characters, only whole tokens can be marked.
-    let special = tokenizer.special();
-    let (text, marked) = match render(&|text| special.possible_control_starts(text)) {
-        Ok((text, marked)) if text == plain => (text, marked),
-        _ => render(&|text| special.control_starts(text))?,
+    let encode = |(text, marked): &(String, Vec<usize>)| {
+        tokenizer.encode_with(text, |offset| marked.binary_search(&offset).is_err())
     };
-    let mut ids = tokenizer.encode_with(&text, |offset| marked.binary_search(&offset).is_err())?;
+    // Marking every possible start also stops a token that the template would assemble, by joining two messages
+    // or deleting part of one.
+    let special = tokenizer.special();
+    let mut ids = match render(&|text| special.possible_control_starts(text)) {
+        Ok(guarded) if guarded.0 == plain => encode(&guarded)?,
+        _ => {
+            // The template reads marked characters, so it gets to see all but whole tokens as they are. That must
+            // give no control token beyond those that it gives when only the tags that it names are left unmarked.
+            let faithful = encode(&render(&|text| special.control_starts(text))?)?;
+            let guarded = render(&|text| {
+                let mut starts = special.possible_control_starts(text);
+                starts.retain(|&start| !tag_at(&text[start..]).is_some_and(|tag| template.mentions(tag)));
+                starts.extend(special.control_starts(text));
+                starts.sort_unstable();
+                starts.dedup();
+                starts
+            })?;
+            let is_control = |id: &&u32| tokenizer.is_control(**id);
+            if !faithful.iter().filter(is_control).eq(encode(&guarded)?.iter().filter(is_control)) {
+                return Err(Error::Template(
+                    "it would put a control token together from parts of the messages".into(),
+                ));
+            }
+            faithful
+        }
+    };
     tokenizer.add_bos(&mut ids);
     Ok(ids)
+}
+
+/// The tag that `text` starts with, such as `<think>` or `[TOOL]`.
+fn tag_at(text: &str) -> Option<&str> {
+    const MAX_TAG_BYTES: usize = 64;
+    text.bytes().take(MAX_TAG_BYTES).position(|byte| matches!(byte, b'>' | b']')).map(|end| &text[..=end])
 }
 
 /// A private-use character that neither the prompt nor a message holds.

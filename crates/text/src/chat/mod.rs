@@ -7,6 +7,7 @@ mod template;
 
 pub use encode::encode_chat;
 pub use template::ChatTemplate;
+pub(crate) use template::RWKV_TEMPLATE;
 
 /// One turn of a conversation.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -12,6 +12,10 @@ const MAX_SOURCE_BYTES: usize = 1 << 20;
 /// A rendering's budget. One unit is about one instruction, or 64 bytes handled.
 const BASE_FUEL: u64 = 2_000_000;
 const FUEL_PER_MESSAGE: u64 = 20_000;
+/// How RWKV's World models were taught to chat. Their checkpoints have no template.
+pub(crate) const RWKV_TEMPLATE: &str = "{{ bos_token }}{% for message in messages %}\
+    {{ message.role | capitalize }}: {{ message.content | trim }}{{ '\\n\\n' }}{% endfor %}\
+    {% if add_generation_prompt %}Assistant:{% endif %}";
 
 /// A model's Jinja chat template, rendered as transformers renders it.
 #[derive(Clone)]
@@ -23,6 +27,8 @@ impl ChatTemplate {
     /// Compiles the model's own template, if it has one.
     pub fn from_metadata(metadata: &Metadata) -> Result<Option<Self>> {
         let source = metadata.get::<&str>(keys::CHAT_TEMPLATE)?.filter(|source| !source.trim().is_empty());
+        // Older RWKV files hold the name that llama.cpp has for their format.
+        let source = source.map(|source| if source == "rwkv-world" { RWKV_TEMPLATE } else { source });
         source.map(|source| Self::new(source)?.with_tokens_of(metadata)).transpose()
     }
 
@@ -51,6 +57,11 @@ impl ChatTemplate {
             }
         }
         Ok(self)
+    }
+
+    /// Whether the template's source holds `text`.
+    pub(super) fn mentions(&self, text: &str) -> bool {
+        self.environment.get_template(NAME).is_ok_and(|template| template.source().contains(text))
     }
 
     /// Renders a conversation. With `add_generation_prompt`, the text ends where the model's reply begins.

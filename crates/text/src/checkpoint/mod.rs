@@ -2,6 +2,7 @@
 
 mod config;
 mod files;
+mod rwkv_vocabulary;
 mod sentencepiece_model;
 mod tokenizer_json;
 mod wordpiece_vocabulary;
@@ -18,16 +19,27 @@ use crate::{Result, Tokenizer, keys};
 
 const TOKENIZER_JSON: &str = "tokenizer.json";
 const SENTENCEPIECE_MODELS: [&str; 3] = ["tokenizer.model", "spiece.model", sentencepiece_model::FAIRSEQ];
+const RWKV_VOCABULARY: &str = "rwkv_vocab_v20230424.txt";
 const WORDPIECE_VOCABULARY: &str = "vocab.txt";
 /// Sixteen times the largest vocabularies in use.
 const MAX_VOCAB_SIZE: usize = 1 << 22;
 /// The scores that llama.cpp's converter gives to added tokens and to padding.
 const ADDED_SCORE: f32 = -1000.0;
 const PADDING_SCORE: f32 = -10000.0;
+/// The special tokens that Gemma 4's replies must show, for their reasoning and tool calls to be read.
+const GEMMA4_SHOWN: [&str; 7] = [
+    "<|channel>",
+    "<channel|>",
+    "<|tool_call>",
+    "<tool_call|>",
+    "<|tool_response>",
+    "<tool_response|>",
+    "<|\"|>",
+];
 
 /// Whether the folder holds a tokenizer in any form. One that is not supported counts, so that it is not ignored.
 pub fn has_tokenizer(folder: &Path) -> bool {
-    [TOKENIZER_JSON, WORDPIECE_VOCABULARY, "vocab.json", "tekken.json", "tiktoken.model"]
+    [TOKENIZER_JSON, WORDPIECE_VOCABULARY, RWKV_VOCABULARY, "vocab.json", "tekken.json", "tiktoken.model"]
         .iter()
         .chain(&SENTENCEPIECE_MODELS)
         .any(|name| folder.join(name).exists())
@@ -50,7 +62,9 @@ pub fn vocabulary_from_checkpoint(folder: &Path, vocab_size: usize, metadata: &m
     let model = SENTENCEPIECE_MODELS.into_iter().find_map(find);
     let mut table = Table { tokens: vec![None; vocab_size], folder, metadata };
     table.metadata.insert(keys::PRE, "default");
-    let family = if let Some(json) = json.as_ref().filter(|json| model.is_none() || !json.lacks_scores()) {
+    let family = if let Some(path) = find(RWKV_VOCABULARY) {
+        rwkv_vocabulary::fill(&path, &mut table)?
+    } else if let Some(json) = json.as_ref().filter(|json| model.is_none() || !json.lacks_scores()) {
         json.fill(&mut table)?
     } else if let Some(path) = model {
         sentencepiece_model::fill(&path, &mut table)?
@@ -60,8 +74,10 @@ pub fn vocabulary_from_checkpoint(folder: &Path, vocab_size: usize, metadata: &m
         let remedy = "save the tokenizer again with transformers to get one";
         return Err(problem(folder, format!("there is no {TOKENIZER_JSON} or tokenizer.model; {remedy}")));
     };
-    for token in config.added_tokens().chain(json.iter().flat_map(|json| json.added_tokens.iter().cloned())) {
-        table.add(token);
+    // RWKV's configuration repeats tokens of its file under other ids.
+    if family != Family::Rwkv {
+        let described = json.iter().flat_map(|json| json.added_tokens.iter().cloned());
+        config.added_tokens().chain(described).for_each(|token| table.add(token));
     }
 
     let padding = |id| Token { text: format!("[PAD{id}]"), score: PADDING_SCORE, kind: Kind::Unused };
@@ -74,7 +90,15 @@ pub fn vocabulary_from_checkpoint(folder: &Path, vocab_size: usize, metadata: &m
     metadata.insert(keys::MODEL, family.name());
     config.write(family, json.as_ref(), &mut tokens, metadata)?;
     match family {
-        Family::ByteLevelBpe => {}
+        Family::Bpe => {}
+        Family::Rwkv => rwkv_vocabulary::write_roles(&tokens, metadata),
+        Family::Gemma4 => {
+            for token in tokens.iter_mut().filter(|token| GEMMA4_SHOWN.contains(&token.text.as_str())) {
+                token.kind = Kind::UserDefined;
+            }
+            metadata.insert(keys::PRE, family.name());
+            metadata.insert(keys::ADD_BOS, true);
+        }
         Family::WordPiece => wordpiece_vocabulary::respell(&mut tokens),
         Family::SentencePiece | Family::Unigram => {
             metadata.insert(keys::SCORES, tokens.iter().map(|token| token.score).collect::<Vec<_>>());

@@ -96,16 +96,14 @@ impl TokenizerJson {
 
     /// The tokens that the post-processor puts before and after a text, or `None` if it does not say.
     pub fn surrounding_tokens(&self) -> Option<[Option<&str>; 2]> {
-        let steps = steps(&self.post_processor);
-        let template = steps.iter().find_map(|step| match step["type"].as_str()? {
+        steps(&self.post_processor).iter().find_map(|step| match step["type"].as_str()? {
             "TemplateProcessing" => {
                 let parts = step["single"].as_array().filter(|parts| parts.len() > 1)?;
                 Some([parts.first()?, parts.last()?].map(|part| part["SpecialToken"]["id"].as_str()))
             }
             "RobertaProcessing" | "BertProcessing" => Some(["cls", "sep"].map(|key| step[key][0].as_str())),
             _ => None,
-        });
-        template.or(steps.iter().any(|step| step["type"] == "ByteLevel").then_some([None, None]))
+        })
     }
 
     /// The tokens that the post-processor puts between the texts of a pair, or `None` if it does not say.
@@ -223,15 +221,17 @@ impl TokenizerJson {
         if !normalizers.is_empty() {
             table.metadata.insert(keys::NFC, true);
         }
-        Ok(Family::ByteLevelBpe)
+        Ok(Family::Bpe)
     }
 
     fn fill_sentencepiece(&self, model: &Model, table: &mut Table) -> Result<Family> {
-        let mut space_prefix = false;
+        let (mut space_prefix, mut is_gemma) = (false, false);
         for step in [&self.normalizer, &self.pre_tokenizer].into_iter().flat_map(steps) {
             match step["type"].as_str().unwrap_or_default() {
                 "Prepend" if step["prepend"] == SPACE_MARK => space_prefix = true,
                 "Replace" if step["pattern"]["String"] == " " && step["content"] == SPACE_MARK => {}
+                // Gemma has this step, which finds no space left to cut at.
+                "Split" if step["pattern"]["String"] == " " && !self.normalizer.is_null() => is_gemma = true,
                 "Metaspace" if step["replacement"] == SPACE_MARK => space_prefix |= prepends(step),
                 _ => return Err(self.unsupported("step", step)),
             }
@@ -247,6 +247,12 @@ impl TokenizerJson {
             table.set(id, Token { text: text.into(), score, kind })?;
         }
         table.metadata.insert(keys::ADD_SPACE_PREFIX, space_prefix);
+        // GGUF's Gemma 4 tokenizer cuts at line feeds, so no merge may join one to other text.
+        let crosses_lines = |line: String| line.contains('\n') && line.contains(|c| c != '\n' && c != ' ');
+        if is_gemma && !space_prefix && !model.merges.iter().map(Merge::line).any(crosses_lines) {
+            table.metadata.insert(keys::MERGES, model.merges.iter().map(Merge::line).collect::<Vec<_>>());
+            return Ok(Family::Gemma4);
+        }
         Ok(Family::SentencePiece)
     }
 

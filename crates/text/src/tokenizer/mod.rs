@@ -2,9 +2,13 @@
 
 pub(crate) mod bpe;
 mod character_map;
+mod characters;
+mod model;
 pub(crate) mod pre;
-mod sentencepiece;
+mod rewrite;
+pub(crate) mod rwkv;
 mod special;
+mod splitter;
 mod trie;
 mod unigram;
 mod wordpiece;
@@ -15,11 +19,8 @@ use std::sync::Arc;
 
 use oxherd_gguf::Metadata;
 
-use self::bpe::Bpe;
-use self::sentencepiece::SentencePiece;
+use self::model::Model;
 use self::special::{Piece, SpecialTokens};
-use self::unigram::Unigram;
-use self::wordpiece::WordPiece;
 use crate::vocabulary::{Family, Vocabulary, special_id};
 use crate::{Decoder, Error, Result, keys};
 
@@ -40,13 +41,6 @@ fn char_length(byte: u8) -> usize {
     byte.leading_ones().max(1) as usize
 }
 
-enum Model {
-    Bpe(Bpe),
-    SentencePiece(Box<SentencePiece>),
-    WordPiece(WordPiece),
-    Unigram(Box<Unigram>),
-}
-
 /// A model's tokenizer. It can be shared among threads.
 pub struct Tokenizer {
     vocabulary: Arc<Vocabulary>,
@@ -65,19 +59,8 @@ impl Tokenizer {
         let family = Family::of(metadata)?;
         let texts: &[String] = metadata.require(keys::TOKENS)?;
         let vocabulary = Vocabulary::new(metadata, family, texts)?;
-        let (model, adds_bos) = match family {
-            Family::ByteLevelBpe => {
-                let pre = pre::named(metadata.get(keys::PRE)?)?;
-                (Model::Bpe(Bpe::new(metadata, pre, texts, &vocabulary.kinds)?), pre.adds_bos)
-            }
-            Family::SentencePiece => {
-                (Model::SentencePiece(Box::new(SentencePiece::new(metadata, texts, &vocabulary)?)), true)
-            }
-            Family::WordPiece => {
-                (Model::WordPiece(WordPiece::new(metadata, texts, &vocabulary.kinds)?), true)
-            }
-            Family::Unigram => (Model::Unigram(Box::new(Unigram::new(metadata, texts, &vocabulary)?)), false),
-        };
+        let pre = family.pre(metadata)?;
+        let adds_bos = pre.map_or(family == Family::SentencePiece, |pre| pre.adds_bos);
         let added =
             |add_key, default, id_key, id: Option<u32>| match metadata.get(add_key)?.unwrap_or(default) {
                 true if id.is_none() => {
@@ -91,8 +74,14 @@ impl Tokenizer {
             let missing = |key| Error::Vocabulary(format!("{key} is missing"));
             let first = vocabulary.bos.ok_or_else(|| missing(keys::BOS))?;
             (Some(first), Some(separator.ok_or_else(|| missing(keys::SEPARATOR))?), None)
+        } else if family == Family::Rwkv {
+            (None, None, None)
         } else {
-            let first = added(keys::ADD_BOS, adds_bos, keys::BOS, vocabulary.bos)?;
+            let mut first = added(keys::ADD_BOS, adds_bos, keys::BOS, vocabulary.bos)?;
+            // Gemma 4 needs its BOS, and early files say otherwise.
+            if pre.is_some_and(|pre| pre.names[0] == pre::GEMMA4) {
+                first = vocabulary.bos;
+            }
             let last = added(keys::ADD_EOS, family == Family::Unigram, keys::EOS, vocabulary.eos)?;
             // RoBERTa's kind, known by having both ends, doubles its separator. Older files do not say so.
             let separates =
@@ -104,8 +93,8 @@ impl Tokenizer {
             last,
             separator,
             special: SpecialTokens::new(metadata, texts, &vocabulary.kinds)?,
+            model: Model::new(metadata, family, texts, &vocabulary)?,
             vocabulary: Arc::new(vocabulary),
-            model,
         })
     }
 
@@ -200,12 +189,9 @@ impl Tokenizer {
         }
         let mut ids = Vec::new();
         for piece in self.special.split(text, is_control_at) {
-            match (piece, &self.model) {
-                (Piece::Token(id), _) => ids.push(id),
-                (Piece::Text(text), Model::Bpe(model)) => model.encode(text, &mut ids)?,
-                (Piece::Text(text), Model::WordPiece(model)) => model.encode(text, &mut ids)?,
-                (Piece::Text(text), Model::Unigram(model)) => model.encode(text, &mut ids)?,
-                (Piece::Text(text), Model::SentencePiece(model)) => model.encode(text, &mut ids)?,
+            match piece {
+                Piece::Token(id) => ids.push(id),
+                Piece::Text(text) => self.model.encode(text, &mut ids)?,
             }
         }
         Ok(ids)

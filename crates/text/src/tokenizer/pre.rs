@@ -1,35 +1,97 @@
-//! The pre-tokenizers of byte-level BPE, by the names that GGUF files give them.
+//! The pre-tokenizers of BPE, by the names that GGUF files give them.
 //!
 //! Patterns are spelled as in the publishers' `tokenizer.json`. That spelling selects the `tokenizers` crate's
 //! hand-written scanners, and identifies a checkpoint's pre-tokenizer.
 
+use super::rewrite::Rewrite;
 use crate::{Error, Result};
+
+/// What a vocabulary's tokens are made of.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Alphabet {
+    /// Bytes, each spelled as a character as in GPT-2.
+    Bytes,
+    Characters,
+    /// Characters, with SentencePiece's spelling of a space.
+    SpaceMarks,
+    /// Characters, with white space dropped.
+    NoSpaces,
+}
+
+/// Which pieces are taken whole if they are tokens, even if the merges would not reach them.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Whole {
+    Nothing,
+    Words,
+    LineFeeds,
+}
 
 pub(crate) struct Pre {
     /// The first is the one that converted files get.
     pub names: &'static [&'static str],
     /// Each cuts the pieces that the one before left, keeping both its matches and the text between.
     pub patterns: &'static [&'static str],
-    /// Whether a piece that is a token is taken whole, even if the merges would not reach it.
-    pub whole_words: bool,
+    pub alphabet: Alphabet,
+    pub whole: Whole,
+    pub rewrites: &'static [Rewrite],
     /// Whether BOS is added if the file does not say.
     pub adds_bos: bool,
 }
 
 impl Pre {
+    /// SentencePiece cuts nothing.
+    pub const SENTENCEPIECE: Self = Self::new(&[], &[]).over(Alphabet::SpaceMarks).adds_bos();
+
     const fn new(names: &'static [&'static str], patterns: &'static [&'static str]) -> Self {
-        Self { names, patterns, whole_words: false, adds_bos: false }
+        Self {
+            names,
+            patterns,
+            alphabet: Alphabet::Bytes,
+            whole: Whole::Nothing,
+            rewrites: &[],
+            adds_bos: false,
+        }
+    }
+
+    const fn over(self, alphabet: Alphabet) -> Self {
+        Self { alphabet, ..self }
     }
 
     const fn whole_words(self) -> Self {
-        Self { whole_words: true, ..self }
+        Self { whole: Whole::Words, ..self }
+    }
+
+    const fn whole_line_feeds(self) -> Self {
+        Self { whole: Whole::LineFeeds, ..self }
+    }
+
+    const fn after(self, rewrites: &'static [Rewrite]) -> Self {
+        Self { rewrites, ..self }
     }
 
     const fn adds_bos(self) -> Self {
         Self { adds_bos: true, ..self }
     }
+
+    /// The patterns in the spelling that selects the `tokenizers` crate's scanners, if it has them.
+    pub fn scanned_patterns(&self) -> Option<Vec<String>> {
+        match self.patterns {
+            [GPT2 | LLAMA3 | QWEN2 | QWEN35 | GPT4O | TEKKEN | KIMI_K2] | [DIGIT, GPT2] => {
+                Some(self.patterns.iter().map(|&pattern| pattern.into()).collect())
+            }
+            // DeepSeek writes its line ends as themselves.
+            [UP_TO_3_DIGITS, HAN_AND_KANA, DEEPSEEK_V3] => {
+                Some(self.patterns.iter().map(|pattern| pattern.replace(r"\r\n", "\r\n")).collect())
+            }
+            _ => None,
+        }
+    }
 }
 
+/// Groups digits in threes from the right.
+pub(crate) const THOUSANDS: &str = r"\d{1,3}(?=(?:\d{3})*\b)";
+pub(crate) const GEMMA4: &str = "gemma4";
+const LINES: &str = r"[^\n]+|[\n]+";
 pub(crate) const DIGIT: &str = r"\p{N}";
 pub(crate) const DIGITS: &str = r"\p{N}+";
 const UP_TO_3_DIGITS: &str = r"\p{N}{1,3}";
@@ -51,25 +113,71 @@ macro_rules! cl100k {
     };
 }
 
-/// GPT-4o's pattern, around what may follow a word and its rule for digits.
+/// GPT-4o's pattern, around what may follow a word and its rules for digits and punctuation.
 macro_rules! o200k {
-    ($suffix:literal, $digits:literal) => {
+    ($suffix:expr, $digits:literal) => {
+        o200k!($suffix, $digits, r"| ?[^\s\p{L}\p{N}]+[\r\n/]*")
+    };
+    ($suffix:expr, $digits:literal, $punctuation:literal) => {
         concat!(
             r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+",
             $suffix,
             r"|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*",
             $suffix,
-            "|",
             $digits,
-            r"| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+            $punctuation,
+            r"|\s*[\r\n]+|\s+(?!\S)|\s+"
         )
     };
 }
 
+macro_rules! contraction {
+    () => {
+        r"(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
+    };
+}
+
+/// Jais 2's rule for white space.
+macro_rules! space_powers {
+    () => {
+        concat!(
+            r"|\s{512}(?!\S)|\s{256}(?!\S)|\s{128}(?!\S)|\s{64}(?!\S)|\s{32}(?!\S)|\s{16}(?!\S)|\s{8}(?!\S)",
+            r"|\s{4}(?!\S)|\s{1,2}(?!\S)|\s{1}"
+        )
+    };
+}
+pub(super) use space_powers;
+
 const LLAMA3: &str = cl100k!(r"\p{N}{1,3}");
 const QWEN2: &str = cl100k!(r"\p{N}");
-const GPT4O: &str = o200k!(r"(?i:'s|'t|'re|'ve|'m|'ll|'d)?", r"\p{N}{1,3}");
-const TEKKEN: &str = o200k!("", r"\p{N}");
+const GPT4O: &str = o200k!(contraction!(), r"|\p{N}{1,3}");
+const TEKKEN: &str = o200k!("", r"|\p{N}");
+const FLINT: &str = o200k!(contraction!(), "", r"| ?[\p{P}\p{S}]+[\r\n]*");
+const JAIS2: &str = concat!(
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+",
+    space_powers!()
+);
+const EXAONE_MOE: &str = concat!(
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?(?:\p{L}\p{M}*(?: \p{L}\p{M}*)*)+|\p{N}",
+    r"| ?[^\s\p{L}\p{N}]+[\r\n/]?|\s*[\r\n]|\s+(?!\S)|\s+"
+);
+const K2_HORIZON: &str = concat!(
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?(?:\p{L}|\p{M}|\u200C|\u200D)+|\p{N}{1,3}",
+    r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+);
+const SPARK: &str = concat!(
+    r##"[!"#$%&'()*+,\-./:;<=>?@\[\\\]^_`{|}~][A-Za-z]+|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+"##,
+    r"| ?[\p{P}\p{S}]+|[\r\n]|\s+(?!\S)|\s+"
+);
+const YOUTU_SCRIPTS: &str = concat!(
+    "[\u{AC00}-\u{D7A3}\u{3131}-\u{318E}]+|[！…“”‘’—：；，\u{3001}-\u{303F}\u{FE30}-\u{FE4F}]+",
+    "|[\u{3105}-\u{312F}]+|[\u{4E00}-\u{9FA5}\u{3040}-\u{309F}\u{30A0}-\u{30FF}]+"
+);
+const AFMOE_SCRIPTS: &str = concat!(
+    "[\u{4E00}-\u{9FFF}\u{3400}-\u{4DBF}\u{8C48}-\u{FAFF}\u{3040}-\u{30FF}\u{FF65}-\u{FF9F}\u{2F00}-\u{2FDF}",
+    "\u{E40}-\u{EFF}\u{1780}-\u{17FF}\u{1000}-\u{109F}\u{AA60}-\u{AA7F}\u{A9E0}-\u{A9FF}\u{AC00}-\u{D7AF}",
+    "\u{1100}-\u{11FF}]+"
+);
 const QWEN35: &str = concat!(
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}",
     r"| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
@@ -122,7 +230,8 @@ static TABLE: &[Pre] = &[
     Pre::new(&["smollm", "starcoder", "refact", "command-r", "codeshell", "exaone", "minerva-7b", "mellum2"],
         &[DIGIT, GPT2]),
     Pre::new(&["gpt-2", "phi-2", "mpt", "olmo", "jais", "gigachat", "a.x-4.0", "mellum", "trillion", "exaone4",
-        "granite-docling", "jina-es", "jina-de"], &[GPT2]),
+        "granite-docling", "jina-es", "jina-de", "jina-v2-es", "jina-v2-de", "jina-v1-en", "jina-v2-code",
+        "modern-bert", "roberta-bpe"], &[GPT2]),
     Pre::new(&["qwen2", "deepseek-r1-qwen", "stablelm2", "megrez", "hunyuan", "solar-open", "grok-2", "kormo",
         "f2llmv2", "domyn-edge"], &[QWEN2]),
     Pre::new(&["qwen35"], &[QWEN35]),
@@ -140,22 +249,31 @@ static TABLE: &[Pre] = &[
     Pre::new(&["bailingmoe", "bailingmoe2", "llada-moe"], &[BAILING]),
     Pre::new(&["seed-coder"], &[SEED_CODER]),
     Pre::new(&["minicpm5"], &[UP_TO_3_DIGITS, cl100k!(r"\p{N}+")]).whole_words(),
-    Pre::new(&["laguna"], &[r"[^\n]+|[\n]+", QWEN2]),
+    Pre::new(&["laguna"], &[LINES, QWEN2]),
     Pre::new(&["ufakzeka"], &[UFAKZEKA]),
+    Pre::new(&["flint"], &[UP_TO_3_DIGITS, HAN_AND_KANA, FLINT]),
+    Pre::new(&["spark2_5"], &[UP_TO_3_DIGITS, HAN_AND_KANA, SPARK, DIGIT]),
+    Pre::new(&["youtu"], &[YOUTU_SCRIPTS, o200k!(contraction!(), r"|\p{N}")]).whole_words(),
+    Pre::new(&["jais-2"], &[JAIS2]),
+    Pre::new(&["tekken-num3"], &[o200k!("", r"|\p{N}+"), THOUSANDS]).whole_words().adds_bos(),
+    Pre::new(&["nemotron-3.5-embed"], &[TEKKEN]).after(&[Rewrite::JoinBrackets]).whole_words().adds_bos(),
+    Pre::new(&["exaone-moe"], &[EXAONE_MOE]),
+    Pre::new(&["k2-horizon"], &[K2_HORIZON]),
+    Pre::new(&["chameleon"], &["<sentinel:[0-9]+>", "IMGIMG[A-I]{1,4}Z", r"[\t\n]|    |  ", DIGIT,
+        r"[\p{P}[:punct:]]", GPT2]).adds_bos(),
+    Pre::new(&["tiny_aya", "cohere2moe"], &[THOUSANDS, GPT4O]),
+    Pre::new(&["superbpe"], &[DIGITS, THOUSANDS]),
+    Pre::new(&["afmoe"], &[THOUSANDS, AFMOE_SCRIPTS, DEEPSEEK_V3]),
+    Pre::new(&["zonos3"], &[r"\p{N}{1,3}| ?[^\s\p{L}\p{N}]{2,}[\r\n/]*| +(?!\S)"]),
+    Pre::new(&[GEMMA4, "granite-embed-multi-311m"], &[LINES]).over(Alphabet::SpaceMarks).whole_line_feeds(),
+    Pre::new(&["sarvam-moe", "domyn-small"], &[LINES]).over(Alphabet::SpaceMarks),
+    Pre::new(&["mmbert"], &[r" [^ \n]*"]).over(Alphabet::SpaceMarks).whole_line_feeds()
+        .after(&[Rewrite::SpaceBeforeLines]),
+    Pre::new(&["soprano"], &[DIGIT, r"\s+|[\p{L}\p{N}_]+|[^\p{L}\p{N}_\s]+"]).over(Alphabet::Characters)
+        .after(&[Rewrite::Lowercase, Rewrite::SingleSpaces]),
+    Pre::new(&["whitespace"], &[r"\S+"]).over(Alphabet::NoSpaces),
     Pre::new(&["default"], &[r"[\p{P}$+<=>^~|]+", GPT2, DIGITS, THREE_DIGITS]),
 ];
-
-/// An equivalent of `pattern` that the `tokenizers` crate runs well.
-pub(crate) fn for_engine(pattern: &str) -> String {
-    match pattern {
-        // DeepSeek writes its line ends as themselves, and its scanner is chosen by that spelling.
-        DEEPSEEK_V3 => pattern.replace(r"\r\n", "\r\n"),
-        // These have no scanner, and the regex engine keeps a million places to go back to. Taking white space in
-        // long strides keeps few.
-        BAILING | SEED_CODER | UFAKZEKA => pattern.replace(r"\s+(?!\S)", r"(?:\s{256})*\s{1,256}(?!\S)"),
-        _ => pattern.into(),
-    }
-}
 
 /// The pre-tokenizer that a file names.
 pub(crate) fn named(name: Option<&str>) -> Result<&'static Pre> {
@@ -163,9 +281,17 @@ pub(crate) fn named(name: Option<&str>) -> Result<&'static Pre> {
     TABLE.iter().find(|pre| pre.names.contains(&name)).ok_or_else(|| Error::PreTokenizer(Some(name.into())))
 }
 
-/// The pre-tokenizer with these patterns, preferring one that agrees on `whole_words`.
+/// The byte-level pre-tokenizer with these patterns, preferring one that agrees on `whole_words`.
 pub(crate) fn with_patterns(patterns: &[String], whole_words: bool) -> Option<&'static Pre> {
-    TABLE.iter().filter(|pre| pre.patterns == patterns).min_by_key(|pre| pre.whole_words != whole_words)
+    let mut patterns: Vec<&str> = patterns.iter().map(String::as_str).collect();
+    // This vocabulary joins no digits, so it is the same whether they are cut apart.
+    if let [NEWLINE, DEEPSEEK_LETTERS, .., last @ DIGIT] = patterns.as_mut_slice() {
+        *last = DIGITS;
+    }
+    // Merges reach all of GPT-4o's tokens, and llama.cpp's converter names it so.
+    let whole_words = whole_words && patterns != [GPT4O];
+    let rows = TABLE.iter().filter(|pre| pre.alphabet == Alphabet::Bytes && pre.patterns == patterns);
+    rows.min_by_key(|pre| (pre.whole == Whole::Words) != whole_words)
 }
 
 /// One name for each distinct pre-tokenizer, as a list for an error message.

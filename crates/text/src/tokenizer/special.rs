@@ -6,17 +6,24 @@ use aho_corasick::{AhoCorasick, AhoCorasickKind, Input, MatchKind};
 use oxherd_gguf::Metadata;
 
 use crate::vocabulary::Kind;
-use crate::{Error, Result};
+use crate::{Error, Result, keys};
 
 pub(crate) enum Piece<'a> {
     Token(u32),
     Text(&'a str),
 }
 
+/// The side on which a token swallows white space.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Strips {
+    Neither,
+    Before,
+    After,
+}
+
 struct Entry {
     id: u32,
-    /// Whether the token swallows the white space after it.
-    strips_after: bool,
+    strips: Strips,
 }
 
 /// Matches a set of tokens, leftmost first and then longest.
@@ -26,9 +33,12 @@ struct Matcher {
 }
 
 impl Matcher {
-    fn new<'a>(tokens: impl Iterator<Item = (&'a str, u32)>, strips: impl Fn(&str) -> bool) -> Result<Self> {
+    fn new<'a>(
+        tokens: impl Iterator<Item = (&'a str, u32)>,
+        strips: impl Fn(&str) -> Strips,
+    ) -> Result<Self> {
         let (texts, entries): (Vec<_>, _) =
-            tokens.map(|(text, id)| (text, Entry { id, strips_after: strips(text) })).unzip();
+            tokens.map(|(text, id)| (text, Entry { id, strips: strips(text) })).unzip();
         let automaton = AhoCorasick::builder()
             .match_kind(MatchKind::LeftmostLongest)
             // A DFA would take a kilobyte for each byte of the tokens.
@@ -55,12 +65,14 @@ impl Matcher {
                 from = range.start + 1;
                 continue;
             }
-            if done < range.start {
-                emit(Piece::Text(&text[done..range.start]));
+            let before = &text[done..range.start];
+            let before = if entry.strips == Strips::Before { before.trim_ascii_end() } else { before };
+            if !before.is_empty() {
+                emit(Piece::Text(before));
             }
             emit(Piece::Token(entry.id));
             done = range.end;
-            if entry.strips_after {
+            if entry.strips == Strips::After {
                 done += text[done..].bytes().take_while(|byte| matches!(byte, b' ' | b'\t'..=b'\r')).count();
             }
             from = done;
@@ -83,7 +95,18 @@ impl SpecialTokens {
         // GGUF has no key for tokens that swallow white space, so llama.cpp goes by the model's name.
         let name = metadata.get::<&str>("general.name")?.unwrap_or_default().to_lowercase();
         let is_phi_3 = name.contains("phi-3") || name.contains("phi3");
-        let strips = |text: &str| is_phi_3 && !["<unk>", "<s>", "<|endoftext|>"].contains(&text);
+        let kind_is = |key, names: &[&str]| -> Result<bool> {
+            Ok(metadata.get::<&str>(key)?.is_some_and(|name| names.contains(&name)))
+        };
+        let mask_strips = kind_is(keys::PRE, &["jina-v2-de", "jina-v2-es", "jina-v2-code", "mmbert"])?
+            || kind_is("general.architecture", &["nomic-bert-moe", "jina-bert-v3"])?;
+        let strips = |text: &str| match text {
+            "<mask>" if mask_strips => Strips::Before,
+            "[MASK]" if name.contains("modern-bert") => Strips::Before,
+            "<unk>" | "<s>" | "<|endoftext|>" => Strips::Neither,
+            _ if is_phi_3 => Strips::After,
+            _ => Strips::Neither,
+        };
 
         let of_kind = |wanted: fn(Kind) -> bool| {
             let tokens = texts.iter().map(String::as_str).zip(0u32..);

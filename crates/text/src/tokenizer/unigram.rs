@@ -7,7 +7,7 @@ use oxherd_gguf::Metadata;
 use super::char_length;
 use super::character_map::CharacterMap;
 use super::trie::Trie;
-use super::words::{Boundaries, encode_words};
+use super::words::{Boundaries, WordCache};
 use crate::vocabulary::{Kind, SPACE_MARK, Vocabulary, read_scores, special_id};
 use crate::{Error, Result, keys};
 
@@ -87,11 +87,13 @@ impl Unigram {
             normal.retain(|c| std::mem::replace(&mut previous, c) != ' ' || c != ' ');
             normal.truncate(normal.trim_end_matches(' ').len());
         }
-        let (start, mut paths) = (ids.len(), Vec::new());
-        encode_words(self.boundaries.split(&normal), ids, |word, ids| {
-            self.encode_word(word.as_bytes(), &mut paths, ids);
-            Ok(())
-        })?;
+        let (start, mut paths, mut cache) = (ids.len(), Vec::new(), WordCache::default());
+        for word in self.boundaries.split(&normal) {
+            cache.push(word, ids, |ids| {
+                self.encode_word(word.as_bytes(), &mut paths, ids);
+                Ok(())
+            })?;
+        }
         // A run of unknown characters is one unknown token.
         if ids[start..].contains(&self.unknown) {
             let mut new = ids.split_off(start);

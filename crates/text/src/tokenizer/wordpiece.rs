@@ -7,7 +7,7 @@ use unicode_categories::UnicodeCategories;
 use unicode_normalization::char::decompose_canonical;
 
 use super::trie::Trie;
-use super::words::encode_words;
+use super::words::WordCache;
 use crate::vocabulary::{Kind, SPACE_MARK, special_id};
 use crate::{Error, Result, keys};
 
@@ -78,18 +78,20 @@ impl WordPiece {
     }
 
     pub fn encode(&self, text: &str, ids: &mut Vec<u32>) -> Result<()> {
-        let mut word = String::new();
-        let runs = text.split([' ', '\n']).filter(|run| !run.is_empty());
-        encode_words(runs, ids, |run, ids| {
-            for c in run.chars() {
-                if self.strip_accents && !c.is_ascii() {
-                    decompose_canonical(c, |part| self.push(part, &mut word, ids));
-                } else {
-                    self.push(c, &mut word, ids);
+        let (mut word, mut cache) = (String::new(), WordCache::default());
+        let mut runs = text.split([' ', '\n']).filter(|run| !run.is_empty());
+        runs.try_for_each(|run| {
+            cache.push(run, ids, |ids| {
+                for c in run.chars() {
+                    if self.strip_accents && !c.is_ascii() {
+                        decompose_canonical(c, |part| self.push(part, &mut word, ids));
+                    } else {
+                        self.push(c, &mut word, ids);
+                    }
                 }
-            }
-            self.finish(&mut word, ids);
-            Ok(())
+                self.finish(&mut word, ids);
+                Ok(())
+            })
         })
     }
 

@@ -10,26 +10,30 @@ use crate::Result;
 const MAX_CACHED_BYTES: usize = 96;
 const MAX_CACHED_WORDS: usize = 200_000;
 
-/// Appends the ids of each word, copying those of a word that has come before.
-pub(super) fn encode_words<'a>(
-    words: impl Iterator<Item = &'a str>,
-    ids: &mut Vec<u32>,
-    mut encode: impl FnMut(&str, &mut Vec<u32>) -> Result<()>,
-) -> Result<()> {
-    let mut seen: AHashMap<&str, Range<usize>> = AHashMap::new();
-    for word in words {
+/// Where the ids of each word so far are in the output. It lives for one text, so threads share nothing.
+#[derive(Default)]
+pub(super) struct WordCache<'a>(AHashMap<&'a str, Range<usize>>);
+
+impl<'a> WordCache<'a> {
+    /// Appends a word's ids: a copy if it has come before, and otherwise what `encode` appends.
+    pub fn push(
+        &mut self,
+        word: &'a str,
+        ids: &mut Vec<u32>,
+        encode: impl FnOnce(&mut Vec<u32>) -> Result<()>,
+    ) -> Result<()> {
         let is_short = word.len() <= MAX_CACHED_BYTES;
-        if is_short && let Some(earlier) = seen.get(word) {
+        if is_short && let Some(earlier) = self.0.get(word) {
             ids.extend_from_within(earlier.clone());
-            continue;
+            return Ok(());
         }
         let start = ids.len();
-        encode(word, ids)?;
-        if is_short && seen.len() < MAX_CACHED_WORDS {
-            seen.insert(word, start..ids.len());
+        encode(ids)?;
+        if is_short && self.0.len() < MAX_CACHED_WORDS {
+            self.0.insert(word, start..ids.len());
         }
+        Ok(())
     }
-    Ok(())
 }
 
 /// The places in a text that no token of a vocabulary spans, among those beside a space or a line feed.
@@ -42,12 +46,14 @@ pub(super) struct Boundaries {
 
 impl Boundaries {
     /// The tokens spell spaces as themselves.
-    pub fn new<'a>(tokens: impl Iterator<Item = &'a [u8]>) -> Self {
+    pub fn new(tokens: impl Iterator<Item = impl AsRef<[u8]>>) -> Self {
         let [mut before_space, mut before_line, mut after_line] = [[false; 256]; 3];
-        for pair in tokens.flat_map(|token| token.windows(2)) {
-            before_space[usize::from(pair[0])] |= pair[1] == b' ';
-            before_line[usize::from(pair[0])] |= pair[1] == b'\n';
-            after_line[usize::from(pair[1])] |= pair[0] == b'\n';
+        for token in tokens {
+            for pair in token.as_ref().windows(2) {
+                before_space[usize::from(pair[0])] |= pair[1] == b' ';
+                before_line[usize::from(pair[0])] |= pair[1] == b'\n';
+                after_line[usize::from(pair[1])] |= pair[0] == b'\n';
+            }
         }
         Self { before_space, before_line, after_line }
     }

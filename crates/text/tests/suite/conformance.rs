@@ -14,7 +14,9 @@ fn vocabularies_give_their_vectors() {
     let (mut checked, mut wrong) = (Vec::new(), Vec::new());
     for entry in fs::read_dir(test_data("vocab")).unwrap() {
         let path = entry.unwrap().path();
-        if path.extension().is_none_or(|extension| extension != "gguf") {
+        if path.extension().is_none_or(|extension| extension != "gguf")
+            || !path.with_added_extension("inp").exists()
+        {
             continue;
         }
         let metadata = Gguf::open(&path, LoadMode::default()).unwrap().metadata;

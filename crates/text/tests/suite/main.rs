@@ -1,8 +1,9 @@
-//! The crate's tests. `scripts/text_fixtures.py` writes the files in `fixtures`.
+//! The crate's tests. `scripts/text_fixtures.py` and `scripts/tokenizer_fixtures.py` write the files in `fixtures`.
 
 mod chat;
 mod checkpoint;
 mod conformance;
+mod families;
 mod tokenizer;
 
 use std::path::{Path, PathBuf};

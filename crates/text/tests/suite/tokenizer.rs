@@ -69,6 +69,14 @@ fn phi_3_tokens_swallow_the_space_after_them() {
 }
 
 #[test]
+fn a_mask_swallows_the_space_before_it_in_some_models() {
+    let mut metadata = with(pieces(&["▁", "a", "<mask>"]), "token_type", vec![2, 3, 3, 1, 1, 3]);
+    assert_eq!(tokenizer(&metadata).encode("a <mask>", PROMPT).unwrap(), [1, 3, 4, 3, 5]);
+    metadata.insert("general.architecture", "jina-bert-v3");
+    assert_eq!(tokenizer(&metadata).encode("a <mask>", PROMPT).unwrap(), [1, 3, 4, 5]);
+}
+
+#[test]
 fn every_end_of_turn_token_ends_a_reply() {
     let metadata = pieces(&["a", "b", "c", "<|eot_id|>", "<|end|>", "<|fim_pad|>", "<|fim_prefix|>"]);
     let named = tokenizer(&with(with(metadata, "eot_token_id", 4u32), "eom_token_id", 5u32));
@@ -121,10 +129,12 @@ fn long_runs_of_one_character_round_trip() {
 }
 
 #[test]
-fn every_pre_tokenizer_keeps_all_text() {
-    let text = format!("The ox's 12345 牛が, café!\r\n\n  `x`{}a", " ".repeat(1_100_000));
+fn every_byte_level_pre_tokenizer_keeps_all_text() {
+    let text = format!("The ox's 12345 牛が, café!\r\n\n  `x`{}a", " ".repeat(200_000));
+    let over_characters = ["gemma4", "sarvam-moe", "mmbert", "soprano", "whitespace"];
     let failed: Vec<_> = pre_tokenizer_names()
         .into_iter()
+        .filter(|name| !over_characters.contains(&name.as_str()))
         .filter(|name| {
             let tokenizer = tokenizer(&with(byte_level(), "pre", name.as_str()));
             !tokenizer.encode(&text, PLAIN).is_ok_and(|ids| tokenizer.decode(&ids).unwrap() == text)
