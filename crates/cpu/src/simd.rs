@@ -7,8 +7,10 @@
 mod avx2;
 #[cfg(target_arch = "x86_64")]
 mod avx512;
+mod grid;
 mod portable;
 
+pub use grid::Grid;
 pub use portable::Portable;
 #[cfg(target_arch = "x86_64")]
 pub use {avx2::Avx2, avx512::Avx512};
@@ -36,6 +38,8 @@ pub trait Simd: Copy + Send + Sync + 'static {
     /// How many bytes ahead of its reads a loop over weights prefetches. Left to itself, the
     /// hardware's prefetcher leaves much of the bandwidth unused.
     const PREFETCH_DISTANCE: usize;
+    /// Whether [`codes`](Self::codes) adds 128 to signed codes, for want of a signed dot product.
+    const RAISES_SIGNED_CODES: bool;
 
     /// Runs `kernel` with the instruction set enabled.
     fn vectorize<R>(self, kernel: impl FnOnce() -> R) -> R;
@@ -73,19 +77,20 @@ pub trait Simd: Copy + Send + Sync + 'static {
     fn and(self, a: Self::I, b: Self::I) -> Self::I;
     fn or(self, a: Self::I, b: Self::I) -> Self::I;
     fn add_words(self, a: Self::I, b: Self::I) -> Self::I;
+    fn add_bytes(self, a: Self::I, b: Self::I) -> Self::I;
     fn shift_left(self, x: Self::I, bits: usize) -> Self::I;
     fn shift_right(self, x: Self::I, bits: usize) -> Self::I;
     fn shift_right_signed(self, x: Self::I, bits: usize) -> Self::I;
     /// Replaces each byte, which is below 16, by that entry of the table.
     fn translate(self, table: [u8; 16], x: Self::I) -> Self::I;
+    /// Replaces each signed byte by 1 if it is below -42, by 3 if it is above 42, and otherwise by 2.
+    fn thirds(self, x: Self::I) -> Self::I;
 
     /// Prepares four codes a lane. They are unsigned, except that codes of 8 `bits` are signed.
     fn codes(self, bits: u32, codes: Self::I) -> Self::Codes;
-    /// How many [`dot`](Self::dot) steps a partial sum can take before it could overflow.
+    /// How many [`dot`](Self::dot) steps a partial sum can take before it could overflow. It starts
+    /// at zero. With `usize::MAX` it is plain signed words, and may start anywhere.
     fn dot_steps(bits: u32) -> usize;
-    /// Starts a partial sum. `bias` is -128 times the sum of all the inputs that it will see, for
-    /// instruction sets that must shift signed codes to make them unsigned.
-    fn dot_start(self, bits: u32, bias: i32) -> Self::I;
     /// Adds to each lane its four codes times four inputs, none of which is -128.
     fn dot(self, bits: u32, partial: Self::I, codes: Self::Codes, inputs: [i8; 4]) -> Self::I;
     /// The exact total of a partial sum, as signed words.
@@ -97,6 +102,13 @@ pub trait Simd: Copy + Send + Sync + 'static {
     #[inline(always)]
     fn zero(self) -> Self::F {
         self.splat(0.0)
+    }
+
+    /// Looks up four entries a lane, and sets a byte of `quads` to each value's level number. An
+    /// entry's index is a byte of `low`, plus 256 times that byte of `high`.
+    #[inline(always)]
+    fn look_up(self, grid: &Grid, low: Self::I, high: Self::I, quads: &mut [Self::I]) {
+        grid.load(self, low, high, quads);
     }
 
     /// Loads up to 16 floats, and zeros after them.

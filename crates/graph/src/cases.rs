@@ -50,8 +50,7 @@ enum Inputs {
 /// Every case.
 pub fn all() -> Vec<Case> {
     let mut cases = Vec::new();
-    use DataType::*;
-    for data_type in [F32, F16, BF16, Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, Q4K, Q5K, Q6K, MXFP4] {
+    for data_type in DataType::ALL.iter().copied().filter(|data_type| data_type.can_decode()) {
         cases.extend(weight_type(data_type));
     }
     cases.extend(row_ops());
@@ -113,12 +112,14 @@ fn extreme_codes(data_type: DataType, width: usize) -> Case {
     const FILLS: [u8; 4] = [0xff, 0x80, 0x7f, 0x00];
     let mut bytes = random_bytes("extreme", data_type, width * FILLS.len());
     let (size, row_size) = (data_type.block_bytes(), bytes.len() / FILLS.len());
-    // Everything but the F16 factors, which must stay finite.
+    // Everything but the floating-point factors, which must stay finite.
     let codes = match data_type {
-        DataType::Q4_0 | DataType::Q5_0 | DataType::Q8_0 => 2..size,
-        DataType::Q6K => 0..size - 2,
-        _ if size == 17 => 1..size,
-        _ => 4..size,
+        DataType::MXFP4 => 1..size,
+        DataType::Q4_1 | DataType::Q5_1 | DataType::Q4K | DataType::Q5K | DataType::NVFP4 => 4..size,
+        DataType::Q3K | DataType::Q6K | DataType::TQ1_0 | DataType::TQ2_0 => 0..size - 2,
+        DataType::Q2K => 0..size - 4,
+        DataType::IQ1M => 0..size - 8,
+        _ => 2..size,
     };
     for (row, fill) in bytes.chunks_mut(row_size).zip(FILLS) {
         row.chunks_mut(size).for_each(|block| block[codes.clone()].fill(fill));

@@ -40,12 +40,12 @@ impl Group for Floats {
 pub struct Rounded {
     pub codes: [[i8; 4]; GROUP / 4],
     pub scale: f32,
-    /// The sum of the rounded values, which a weight's offset multiplies.
+    /// The sum of the codes, which a weight's offset multiplies.
     pub sum: f32,
-    /// The same for each half.
-    pub half_sums: [f32; 2],
-    /// See [`Simd::dot_start`].
+    /// -128 times that sum: what takes the middle code away from each of a weight's, if it has 8 bits.
     pub bias: i32,
+    /// The same for each half.
+    pub half_biases: [i32; 2],
 }
 
 impl Group for Rounded {
@@ -63,8 +63,8 @@ impl Group for Rounded {
         let sum = sums[0] + sums[1];
         // A NaN or an infinity has made the sum NaN. It must reach the output, not turn into a code.
         let scale = largest / 127.0 + sum * 0.0;
-        let half_sums = [scale * sums[0], scale * sums[1]];
-        Self { codes: bytemuck::cast(codes), scale, sum: scale * sum, half_sums, bias: -128 * sum as i32 }
+        let half_biases = [-128 * sums[0] as i32, -128 * sums[1] as i32];
+        Self { codes: bytemuck::cast(codes), scale, sum, bias: half_biases[0] + half_biases[1], half_biases }
     }
 }
 

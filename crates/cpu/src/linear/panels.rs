@@ -2,7 +2,7 @@
 //!
 //! A panel is its rows' blocks, transposed word by word. One vector load then holds the same word of
 //! 16 rows, and each lane works on one row: there are no horizontal sums, and a panel is one
-//! sequential stream, no larger than its rows are in the file.
+//! sequential stream.
 
 use bytemuck::{Pod, Zeroable};
 use oxherd_graph::{Error, Weight};
@@ -13,6 +13,8 @@ use crate::simd::LANES;
 
 /// The number of rows in a panel.
 pub const ROWS: usize = LANES;
+/// In bytes, for one row.
+const LARGEST_BLOCK: usize = 256;
 
 /// The same block of 16 rows: its 16-bit fields, and the rest of it as 32-bit words.
 #[derive(Clone, Copy)]
@@ -49,27 +51,33 @@ impl<const HALVES: usize, const WORDS: usize> Transposed for Block<HALVES, WORDS
 pub trait Layout {
     type Block: Transposed;
     const HALVES_LAST: bool = false;
+    /// The bytes by which a row's block is larger than in the file. They start as zeros at its end.
+    const PADDING: usize = 0;
 
     /// Moves bits to where the unpacker wants them.
     fn arrange(_: &mut Self::Block) {}
 }
 
+/// The size of one row's block in the file.
+fn file_size<L: Layout>() -> usize {
+    size_of::<L::Block>() / ROWS - L::PADDING
+}
+
 fn repack<L: Layout>(rows: &[u8], row_size: usize, panel: &mut [u8]) {
-    let size = size_of::<L::Block>() / ROWS;
+    let (size, in_file) = (size_of::<L::Block>() / ROWS, file_size::<L>());
     // Missing rows, and the end of a row of floats that stops short of a block, are zeros.
     if rows.len() < ROWS * row_size {
         panel.fill(0);
     }
     for (index, block) in bytemuck::cast_slice_mut::<u8, L::Block>(panel).iter_mut().enumerate() {
         for (lane, row) in rows.chunks_exact(row_size).take(ROWS).enumerate() {
-            let rest = &row[index * size..];
-            if let Some(bytes) = rest.get(..size) {
+            let rest = &row[index * in_file..];
+            if let Some(bytes) = rest.get(..size).filter(|_| L::PADDING == 0) {
                 block.set_row(lane, bytes, L::HALVES_LAST);
             } else {
-                let mut padded = L::Block::zeroed();
-                let padded = bytemuck::bytes_of_mut(&mut padded);
-                padded[..rest.len()].copy_from_slice(rest);
-                block.set_row(lane, padded, L::HALVES_LAST);
+                let (mut padded, length) = ([0; LARGEST_BLOCK], rest.len().min(in_file));
+                padded[..length].copy_from_slice(&rest[..length]);
+                block.set_row(lane, &padded[..size], L::HALVES_LAST);
             }
         }
         L::arrange(block);
@@ -92,7 +100,7 @@ impl Packing {
     pub fn new(weight: &Weight) -> Result<Self, Error> {
         fn of<L: Layout>(weight: &Weight) -> Packing {
             let (data_type, rows, row_size) = (weight.data_type, weight.matrix_rows(), weight.row_bytes());
-            let panel_size = (ROWS * row_size).next_multiple_of(size_of::<L::Block>());
+            let panel_size = row_size.div_ceil(file_size::<L>()) * size_of::<L::Block>();
             Packing {
                 data_type,
                 matrices: weight.matrices(),

@@ -7,7 +7,7 @@ use super::{
     formats::{Float, Quantized},
     inputs::{Floats, GROUP, Rounded},
 };
-use crate::simd::{CACHE_LINE, LANES, Simd, vectorized};
+use crate::simd::{CACHE_LINE, Simd, vectorized};
 
 const QUADS: usize = GROUP / 4;
 
@@ -40,13 +40,16 @@ macro_rules! in_registers {
 /// Sets `sums`, one vector for each row of the tile.
 pub fn multiply_quantized<S: Simd, F: Quantized>(s: S, panel: &[u8], tile: &[Rounded], sums: &mut [S::F]) {
     let blocks = bytemuck::cast_slice(panel);
-    match sums.len() {
-        1 => vectorized!(s, few_rows::<S, F, 1>(s, blocks, tile, sums)),
-        2 if const { S::ACCUMULATORS > 4 } => vectorized!(s, few_rows::<S, F, 2>(s, blocks, tile, sums)),
-        3 if const { S::ACCUMULATORS > 4 } => vectorized!(s, few_rows::<S, F, 3>(s, blocks, tile, sums)),
-        4 if const { S::ACCUMULATORS > 4 } => vectorized!(s, few_rows::<S, F, 4>(s, blocks, tile, sums)),
-        _ => vectorized!(s, many_rows::<S, F>(s, blocks, tile, sums)),
+    if const { S::ACCUMULATORS > 1 } {
+        match sums.len() {
+            1 => return vectorized!(s, few_rows::<S, F, 1>(s, blocks, tile, sums)),
+            2 => return vectorized!(s, few_rows::<S, F, 2>(s, blocks, tile, sums)),
+            3 => return vectorized!(s, few_rows::<S, F, 3>(s, blocks, tile, sums)),
+            4 => return vectorized!(s, few_rows::<S, F, 4>(s, blocks, tile, sums)),
+            _ => {}
+        }
     }
+    vectorized!(s, many_rows::<S, F>(s, blocks, tile, sums));
 }
 
 /// Runs `$body` for each group of a block.
@@ -66,6 +69,18 @@ macro_rules! for_groups {
     };
 }
 
+/// Runs `$body` for each quad of a group. It is written out, so that every condition on the quad is
+/// decided when compiling.
+macro_rules! for_quads {
+    ($quad:ident => $body:block) => {
+        for_quads!($quad in 0 1 2 3 4 5 6 7 => $body)
+    };
+    ($quad:ident in $($value:literal)* => $body:block) => {$(
+        let $quad: usize = $value;
+        $body
+    )*};
+}
+
 /// Unpacks codes as it uses them, which is all that a loop bound by memory has time for.
 #[inline(always)]
 fn few_rows<S: Simd, F: Quantized, const N: usize>(
@@ -79,12 +94,13 @@ fn few_rows<S: Simd, F: Quantized, const N: usize>(
     for (block, inputs) in blocks.iter().zip(tile.as_chunks::<N>().0.chunks_exact(F::GROUPS)) {
         for_groups!(F, group => {
             prefetch(s, block, group * group_size, group_size);
+            let codes = F::codes(s, block, group);
             add_group::<S, F, N>(
                 s,
                 #[inline(always)]
-                |quad| s.codes(F::BITS, F::codes(s, block, group, quad)),
+                |quad| s.codes(F::BITS, codes(quad)),
                 #[inline(always)]
-                |part| F::factors(s, block, group, part),
+                |part| factors::<S, F>(s, block, group, part),
                 &inputs[group],
                 &mut sums,
             );
@@ -101,11 +117,9 @@ fn many_rows<S: Simd, F: Quantized>(s: S, blocks: &[F::Block], tile: &[Rounded],
     for (block, inputs) in blocks.iter().zip(tile.chunks_exact(rows * F::GROUPS)) {
         for_groups!(F, group => {
             prefetch(s, block, group * group_size, group_size);
-            let factors = [F::factors(s, block, group, 0), F::factors(s, block, group, F::PARTS - 1)];
-            let mut codes = [s.codes(F::BITS, s.splat_word(0)); QUADS];
-            for quad in 0..QUADS {
-                codes[quad] = s.codes(F::BITS, F::codes(s, block, group, quad));
-            }
+            let factors = [factors::<S, F>(s, block, group, 0), factors::<S, F>(s, block, group, F::PARTS - 1)];
+            let (unpack, mut codes) = (F::codes(s, block, group), [s.codes(F::BITS, s.splat_word(0)); QUADS]);
+            for_quads!(quad => { codes[quad] = s.codes(F::BITS, unpack(quad)) });
             let inputs = &inputs[group * rows..][..rows];
             in_registers!([8, 4, 2, 1] up to S::ACCUMULATORS, inputs, sums => add_group::<S, F, _>(
                 s,
@@ -120,6 +134,13 @@ fn many_rows<S: Simd, F: Quantized>(s: S, blocks: &[F::Block], tile: &[Rounded],
     }
 }
 
+/// A part's scale and offset. A half's offset is divided by -128, since it will multiply a bias.
+#[inline(always)]
+fn factors<S: Simd, F: Quantized>(s: S, block: &F::Block, group: usize, part: usize) -> [S::F; 2] {
+    let (scale, offset) = (F::scale(s, block, group, part), F::offset(s, block, group, part));
+    [scale, if F::PARTS == 1 { offset } else { s.mul(offset, s.splat(-1.0 / 128.0)) }]
+}
+
 /// Adds one group's products to the sums of `N` rows. The integer sums are exact.
 #[inline(always)]
 fn add_group<S: Simd, F: Quantized, const N: usize>(
@@ -130,48 +151,62 @@ fn add_group<S: Simd, F: Quantized, const N: usize>(
     sums: &mut [S::F; N],
 ) {
     let quads = QUADS / F::PARTS;
-    let steps = S::dot_steps(F::BITS).min(quads);
-    let (mut partial, mut total) = ([s.splat_word(0); N], [s.splat_word(0); N]);
-    // Written out, so that every condition is decided when compiling.
-    macro_rules! quads {
-        ($($quad:literal)*) => {$(
-            let quad: usize = $quad;
-            let weights = codes(quad);
+    let (steps, whole_words) = (S::dot_steps(F::BITS).min(quads), S::dot_steps(F::BITS) == usize::MAX);
+    let zero = s.splat_word(0);
+    let (mut partial, mut total, mut scaled) = ([zero; N], [zero; N], [s.zero(); N]);
+    for_quads!(quad => {
+        let (weights, part) = (codes(quad), quad / quads);
+        for row in 0..N {
+            if quad.is_multiple_of(quads) {
+                let start = start::<S, F>(s, &inputs[row], part);
+                (partial[row], total[row]) = if whole_words { (start, zero) } else { (zero, start) };
+            }
+            partial[row] = s.dot(F::BITS, partial[row], weights, inputs[row].codes[quad]);
+            if (quad + 1).is_multiple_of(steps) {
+                total[row] = s.add_words(total[row], s.dot_finish(F::BITS, partial[row]));
+                partial[row] = zero;
+            }
+        }
+        if (quad + 1).is_multiple_of(quads) {
+            let factors = factors(part);
             for row in 0..N {
-                if quad % steps == 0 {
-                    partial[row] = s.dot_start(F::BITS, inputs[row].bias);
-                }
-                partial[row] = s.dot(F::BITS, partial[row], weights, inputs[row].codes[quad]);
-                if (quad + 1) % steps == 0 {
-                    let finished = s.dot_finish(F::BITS, partial[row]);
-                    total[row] = if quad % quads < steps { finished } else { s.add_words(total[row], finished) };
+                scaled[row] = scale::<S, F>(s, total[row], factors, &inputs[row], part, scaled[row]);
+                if part + 1 == F::PARTS {
+                    sums[row] = s.mul_add(scaled[row], s.splat(inputs[row].scale), sums[row]);
                 }
             }
-            if (quad + 1) % quads == 0 {
-                add_part::<S, F, N>(s, &total, factors(quad / quads), quad / quads, inputs, sums);
-            }
-        )*};
-    }
-    quads!(0 1 2 3 4 5 6 7);
+        }
+    });
 }
 
+/// What a part's integer sum starts at, so that the middle code counts as zero.
 #[inline(always)]
-fn add_part<S: Simd, F: Quantized, const N: usize>(
+fn start<S: Simd, F: Quantized>(s: S, input: &Rounded, part: usize) -> S::I {
+    if F::OFFSET || (F::BITS == 8 && !S::RAISES_SIGNED_CODES) {
+        return s.splat_word(0);
+    }
+    let bias = if F::PARTS == 1 { input.bias } else { input.half_biases[part] };
+    s.shift_right_signed(s.splat_word(bias.cast_unsigned()), 8 - F::BITS as usize)
+}
+
+/// A part's product in units of the input's scale, plus that of any part before it.
+#[inline(always)]
+fn scale<S: Simd, F: Quantized>(
     s: S,
-    dots: &[S::I; N],
+    dots: S::I,
     [scale, offset]: [S::F; 2],
+    input: &Rounded,
     part: usize,
-    inputs: &[Rounded; N],
-    sums: &mut [S::F; N],
-) {
-    for row in 0..N {
-        let input = &inputs[row];
-        let mut sum = s.mul_add(s.to_floats(dots[row]), s.mul(scale, s.splat(input.scale)), sums[row]);
-        if F::BITS < 8 {
-            let input_sum = if F::PARTS == 1 { input.sum } else { input.half_sums[part] };
-            sum = s.mul_add(offset, s.splat(input_sum), sum);
+    before: S::F,
+) -> S::F {
+    let dots = s.to_floats(dots);
+    let scaled = if part == 0 { s.mul(dots, scale) } else { s.mul_add(dots, scale, before) };
+    match (F::OFFSET, F::PARTS) {
+        (false, _) => scaled,
+        (true, 1) => s.mul_add(offset, s.splat(input.sum), scaled),
+        (true, _) => {
+            s.mul_add(offset, s.to_floats(s.splat_word(input.half_biases[part].cast_unsigned())), scaled)
         }
-        sums[row] = sum;
     }
 }
 
@@ -197,13 +232,17 @@ fn add_floats<S: Simd, F: Float, const N: usize>(
     sums: &mut [S::F; N],
 ) {
     let mut partial = [s.zero(); N];
-    for column in 0..2 * LANES {
-        let weights = F::column(s, block, column);
-        for row in 0..N {
-            partial[row] = s.mul_add(weights, s.splat(inputs[row].as_flattened()[column]), partial[row]);
+    for quad in 0..QUADS {
+        let columns = F::columns(s, block, quad);
+        for column in 0..4 {
+            let weights = columns(column);
+            for row in 0..N {
+                let input = s.splat(inputs[row].as_flattened()[4 * quad + column]);
+                partial[row] = s.mul_add(weights, input, partial[row]);
+            }
         }
     }
     for row in 0..N {
-        sums[row] = s.add(sums[row], partial[row]);
+        sums[row] = s.mul_add(partial[row], s.splat(F::UNIT), sums[row]);
     }
 }

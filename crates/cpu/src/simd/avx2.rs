@@ -70,6 +70,7 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
     const ACCUMULATORS: usize = 6;
     /// The best on Zen 3, by about 8% over 8 KiB.
     const PREFETCH_DISTANCE: usize = 2048;
+    const RAISES_SIGNED_CODES: bool = VNNI;
 
     #[inline(always)]
     fn vectorize<R>(self, kernel: impl FnOnce() -> R) -> R {
@@ -140,6 +141,7 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
         fn and(self, a: Self::I, b: Self::I) -> Self::I { both!(a, b => _mm256_and_si256(a, b)) }
         fn or(self, a: Self::I, b: Self::I) -> Self::I { both!(a, b => _mm256_or_si256(a, b)) }
         fn add_words(self, a: Self::I, b: Self::I) -> Self::I { both!(a, b => _mm256_add_epi32(a, b)) }
+        fn add_bytes(self, a: Self::I, b: Self::I) -> Self::I { both!(a, b => _mm256_add_epi8(a, b)) }
         fn shift_left(self, x: Self::I, bits: usize) -> Self::I {
             both!(x => _mm256_sllv_epi32(x, _mm256_set1_epi32(bits as i32)))
         }
@@ -152,6 +154,10 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
         fn translate(self, table: [u8; 16], x: Self::I) -> Self::I {
             both!(x => _mm256_shuffle_epi8(cast([table; 2]), x))
         }
+        fn thirds(self, x: Self::I) -> Self::I {
+            let above = both!(x => _mm256_sub_epi8(_mm256_set1_epi8(1), _mm256_cmpgt_epi8(x, _mm256_set1_epi8(-43))));
+            both!(x, above => _mm256_sub_epi8(above, _mm256_cmpgt_epi8(x, _mm256_set1_epi8(42))))
+        }
 
         fn codes(self, bits: u32, codes: Self::I) -> Self::Codes {
             let unsigned = match bits {
@@ -160,9 +166,6 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
                 _ => codes,
             };
             (unsigned, codes)
-        }
-        fn dot_start(self, bits: u32, bias: i32) -> Self::I {
-            [_mm256_set1_epi32(if VNNI && bits == 8 { bias } else { 0 }); 2]
         }
         fn dot(self, bits: u32, partial: Self::I, codes: Self::Codes, inputs: [i8; 4]) -> Self::I {
             let (unsigned, signed) = codes;

@@ -1,13 +1,16 @@
 //! AVX-512 with VNNI. A vector is one register.
 
-use std::arch::x86_64::*;
+use std::arch::{asm, x86_64::*};
 
 use bytemuck::cast;
 
-use super::{LANES, Simd, align_stack, avx2::fold_eight, intrinsics};
+use super::{Grid, LANES, Simd, align_stack, avx2::fold_eight, intrinsics};
 
 #[derive(Clone, Copy)]
-pub struct Avx512(());
+pub struct Avx512 {
+    /// Whether it has VBMI too, as all but Cascade Lake and Cooper Lake do.
+    permutes_bytes: bool,
+}
 
 impl Avx512 {
     pub fn detect() -> Option<Self> {
@@ -16,8 +19,81 @@ impl Avx512 {
             && is_x86_feature_detected!("avx512dq")
             && is_x86_feature_detected!("avx512vl")
             && is_x86_feature_detected!("avx512vnni");
-        found.then_some(Self(()))
+        found.then_some(Self { permutes_bytes: is_x86_feature_detected!("avx512vbmi") })
     }
+
+    /// [`Simd::look_up`], with 64 entries at a time from each 128 of the table.
+    ///
+    /// # Safety
+    /// The processor must have VBMI.
+    #[inline(always)]
+    unsafe fn permute(self, grid: &Grid, low: __m512i, high: __m512i, quads: &mut [__m512i]) {
+        let eighth_bits = self.and(self.shift_right(low, 7), self.splat_word(0x0101_0101));
+        let (pages, mut planes) = (self.or(self.shift_left(high, 1), eighth_bits), [low; 2]);
+        for page in 0..grid.len / 128 {
+            for (found, plane) in planes.iter_mut().zip(&grid.planes) {
+                // SAFETY: passed on to the caller.
+                unsafe {
+                    let here = _mm512_cmpeq_epi8_mask(pages, _mm512_set1_epi8(page as i8));
+                    *found = permute_bytes(*found, here, cast(plane.as_chunks::<128>().0[page]));
+                }
+            }
+        }
+        // Each byte takes the eight bits from a place in its pair of words, and keeps the lowest few.
+        let places = |entry: usize, steps: u64| {
+            cast(
+                [0x2020_2020_0000_0000 + 0x0101_0101_0101_0101 * 8 * entry as u64 + (steps << 32 | steps); 8],
+            )
+        };
+        for (index, quad) in quads.iter_mut().enumerate() {
+            // SAFETY: as above.
+            *quad = unsafe {
+                if grid.quads == 2 {
+                    let spread = shift_bytes(planes[index % 2], places(index / 2, 0x0604_0200));
+                    self.and(spread, self.splat_word(0x0303_0303))
+                } else {
+                    let places = places(index, 0x0400_0400);
+                    let (first, second) = (shift_bytes(planes[0], places), shift_bytes(planes[1], places));
+                    self.and(_mm512_mask_mov_epi16(first, 0xaaaa_aaaa, second), self.splat_word(0x0707_0707))
+                }
+            };
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn load_entries(self, grid: &Grid, low: __m512i, high: __m512i) -> [__m512i; 8] {
+        let mut quads = [low; 8];
+        super::vectorized!(self, grid.load(self, low, high, &mut quads));
+        quads
+    }
+}
+
+// The next two are VBMI's. As intrinsics, they would need every kernel compiled with it and without.
+
+/// Replaces the chosen bytes by the entries that their low seven bits give.
+#[target_feature(enable = "avx512f,avx512bw")]
+#[inline]
+unsafe fn permute_bytes(mut x: __m512i, chosen: __mmask64, table: [__m512i; 2]) -> __m512i {
+    // SAFETY: it touches only these registers.
+    unsafe {
+        asm!("vpermi2b {}{{{}}}, {}, {}", inout(zmm_reg) x, in(kreg) chosen, in(zmm_reg) table[0],
+            in(zmm_reg) table[1], options(pure, nomem, nostack, preserves_flags));
+    }
+    x
+}
+
+/// Gives each byte the eight bits of its pair of words that start at its place.
+#[target_feature(enable = "avx512f")]
+#[inline]
+unsafe fn shift_bytes(x: __m512i, places: __m512i) -> __m512i {
+    let result;
+    // SAFETY: it touches only these registers.
+    unsafe {
+        asm!("vpmultishiftqb {}, {}, {}", lateout(zmm_reg) result, in(zmm_reg) places, in(zmm_reg) x,
+            options(pure, nomem, nostack, preserves_flags));
+    }
+    result
 }
 
 #[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl,avx512vnni")]
@@ -35,6 +111,7 @@ impl Simd for Avx512 {
     const ACCUMULATORS: usize = 28;
     /// The best on Zen 5.
     const PREFETCH_DISTANCE: usize = 8192;
+    const RAISES_SIGNED_CODES: bool = true;
 
     #[inline(always)]
     fn vectorize<R>(self, kernel: impl FnOnce() -> R) -> R {
@@ -65,6 +142,16 @@ impl Simd for Avx512 {
     #[inline(always)]
     fn dot_finish(self, _: u32, partial: Self::I) -> Self::I {
         partial
+    }
+
+    #[inline(always)]
+    fn look_up(self, grid: &Grid, low: Self::I, high: Self::I, quads: &mut [Self::I]) {
+        if self.permutes_bytes {
+            // SAFETY: `detect` found VBMI.
+            unsafe { self.permute(grid, low, high, quads) };
+        } else {
+            quads.copy_from_slice(&self.load_entries(grid, low, high)[..quads.len()]);
+        }
     }
 
     intrinsics! {
@@ -100,6 +187,7 @@ impl Simd for Avx512 {
         fn and(self, a: Self::I, b: Self::I) -> Self::I { _mm512_and_si512(a, b) }
         fn or(self, a: Self::I, b: Self::I) -> Self::I { _mm512_or_si512(a, b) }
         fn add_words(self, a: Self::I, b: Self::I) -> Self::I { _mm512_add_epi32(a, b) }
+        fn add_bytes(self, a: Self::I, b: Self::I) -> Self::I { _mm512_add_epi8(a, b) }
         fn shift_left(self, x: Self::I, bits: usize) -> Self::I {
             _mm512_sllv_epi32(x, _mm512_set1_epi32(bits as i32))
         }
@@ -110,11 +198,15 @@ impl Simd for Avx512 {
             _mm512_srav_epi32(x, _mm512_set1_epi32(bits as i32))
         }
         fn translate(self, table: [u8; 16], x: Self::I) -> Self::I { _mm512_shuffle_epi8(cast([table; 4]), x) }
+        fn thirds(self, x: Self::I) -> Self::I {
+            let above = _mm512_cmpgt_epi8_mask(x, _mm512_set1_epi8(-43));
+            let above = _mm512_mask_mov_epi8(_mm512_set1_epi8(1), above, _mm512_set1_epi8(2));
+            _mm512_mask_mov_epi8(above, _mm512_cmpgt_epi8_mask(x, _mm512_set1_epi8(42)), _mm512_set1_epi8(3))
+        }
 
         fn codes(self, bits: u32, codes: Self::I) -> Self::Codes {
             if bits == 8 { _mm512_xor_si512(codes, _mm512_set1_epi8(i8::MIN)) } else { codes }
         }
-        fn dot_start(self, bits: u32, bias: i32) -> Self::I { _mm512_set1_epi32(if bits == 8 { bias } else { 0 }) }
         fn dot(self, _bits: u32, partial: Self::I, codes: Self::Codes, inputs: [i8; 4]) -> Self::I {
             _mm512_dpbusd_epi32(partial, codes, _mm512_set1_epi32(cast(inputs)))
         }

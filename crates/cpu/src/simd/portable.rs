@@ -39,11 +39,13 @@ fn fold(mut x: [f32; LANES], operation: impl Fn(f32, f32) -> f32) -> f32 {
 impl Simd for Portable {
     type F = [f32; LANES];
     type I = [u32; LANES];
-    /// Each of the four codes, for every lane.
-    type Codes = [[i16; LANES]; 4];
+    /// The low byte of each half of a word, and the high byte.
+    type Codes = [[i16; 2 * LANES]; 2];
 
-    const ACCUMULATORS: usize = 2;
+    /// Wider loops would take longer to compile than those of all the other sets together.
+    const ACCUMULATORS: usize = 1;
     const PREFETCH_DISTANCE: usize = 0;
+    const RAISES_SIGNED_CODES: bool = false;
 
     #[inline(never)]
     fn vectorize<R>(self, kernel: impl FnOnce() -> R) -> R {
@@ -54,7 +56,6 @@ impl Simd for Portable {
         fn splat(x: f32) -> Self::F = |_| x;
         fn load(x: &[f32; LANES]) -> Self::F = |i| x[i];
         fn load_bf16(x: &[u16; LANES]) -> Self::F = |i| f32::from_bits(u32::from(x[i]) << 16);
-        fn load_f16(x: &[u16; LANES]) -> Self::F = |i| widen(x[i]);
         fn to_array(x: Self::F) -> [f32; LANES] = |i| x[i];
         fn to_f16(x: Self::F) -> [u16; LANES] = |i| f16::from_f32(x[i]).to_bits();
         fn to_bytes(x: Self::F) -> [i8; LANES] = |i| x[i] as i8;
@@ -82,14 +83,19 @@ impl Simd for Portable {
         fn shift_right(x: Self::I, bits: usize) -> Self::I = |i| x[i] >> bits;
         fn shift_right_signed(x: Self::I, bits: usize) -> Self::I =
             |i| (x[i].cast_signed() >> bits).cast_unsigned();
-        fn translate(table: [u8; 16], x: Self::I) -> Self::I =
-            |i| u32::from_le_bytes(x[i].to_le_bytes().map(|byte| table[usize::from(byte & 15)]));
-
-        // Codes of fewer than 8 bits read the same as signed bytes.
-        fn codes(_bits: u32, codes: Self::I) -> Self::Codes =
-            |byte| codes.map(|word| i16::from((word >> (8 * byte)) as i8));
-        fn dot_start(_bits: u32, _bias: i32) -> Self::I = |_| 0;
         fn dot_finish(_bits: u32, partial: Self::I) -> Self::I = |i| partial[i];
+    }
+
+    #[inline]
+    fn add_bytes(self, a: Self::I, b: Self::I) -> Self::I {
+        let [a, b]: [[u8; 4 * LANES]; 2] = cast([a, b]);
+        cast(from_fn::<u8, { 4 * LANES }, _>(|i| a[i].wrapping_add(b[i])))
+    }
+
+    #[inline]
+    fn thirds(self, x: Self::I) -> Self::I {
+        let x: [i8; 4 * LANES] = cast(x);
+        cast(x.map(|x| 2 + u8::from(x > 42) - u8::from(x < -42)))
     }
 
     #[inline]
@@ -107,15 +113,35 @@ impl Simd for Portable {
         usize::MAX
     }
 
-    #[inline]
-    fn dot(self, _: u32, partial: Self::I, codes: Self::Codes, inputs: [i8; 4]) -> Self::I {
-        // Two products fit in 16 bits, where every processor multiplies many lanes at once.
-        let pair = |first: usize| -> [i16; LANES] {
-            let [a, b] = [inputs[first], inputs[first + 1]].map(i16::from);
-            from_fn(|i| codes[first][i] * a + codes[first + 1][i] * b)
+    // The compiler vectorizes the next four when they stand alone, and not within a kernel.
+
+    #[inline(never)]
+    fn load_f16(self, x: &[u16; LANES]) -> Self::F {
+        x.map(widen)
+    }
+
+    #[inline(never)]
+    fn translate(self, table: [u8; 16], x: Self::I) -> Self::I {
+        cast(cast::<_, [u8; 4 * LANES]>(x).map(|byte| table[usize::from(byte & 15)]))
+    }
+
+    /// Codes of fewer than 8 bits read the same as signed bytes.
+    #[inline(never)]
+    fn codes(self, _: u32, codes: Self::I) -> Self::Codes {
+        let halves: [i16; 2 * LANES] = cast(codes);
+        [from_fn(|i| halves[i] << 8 >> 8), from_fn(|i| halves[i] >> 8)]
+    }
+
+    /// Two products fit in 16 bits, where every processor multiplies many lanes at once.
+    #[inline(never)]
+    fn dot(self, _: u32, partial: Self::I, [low, high]: Self::Codes, inputs: [i8; 4]) -> Self::I {
+        let both = |first: usize| -> [i16; 2 * LANES] {
+            cast([cast::<_, u32>([i16::from(inputs[first]), i16::from(inputs[first + 2])]); LANES])
         };
-        let (low, high) = (pair(0), pair(2));
-        self.add_words(partial, cast(from_fn::<i32, LANES, _>(|i| i32::from(low[i]) + i32::from(high[i]))))
+        let (even, odd) = (both(0), both(1));
+        let pairs: [i32; LANES] =
+            cast(from_fn::<_, { 2 * LANES }, _>(|i| low[i] * even[i] + high[i] * odd[i]));
+        from_fn(|i| partial[i].wrapping_add_signed((pairs[i] << 16 >> 16) + (pairs[i] >> 16)))
     }
 
     #[inline]
