@@ -13,6 +13,10 @@ pub enum Error {
     NotCheckpoint { path: PathBuf, reason: &'static str },
     #[error("cannot convert to {0}: use F32, F16, BF16 or Q8_0")]
     DataType(DataType),
+    #[error("{asked:?} is not a type or mix: use one of {known}")]
+    Mix { asked: String, known: String },
+    #[error("the model would have {size} bytes, and the limit is {limit}")]
+    TooLarge { size: u64, limit: u64 },
     #[error("{} is one of the checkpoint's own files: name another output", .0.display())]
     OutputIsInput(PathBuf),
     #[error("the checkpoint lacks tensor {name}, of shape {expected:?}")]

@@ -8,8 +8,10 @@
 mod error;
 mod files;
 mod job;
+mod mix;
 mod parallel;
 mod plan;
+mod random;
 mod resolve;
 mod shards;
 mod view;
@@ -21,6 +23,7 @@ use oxherd_quant::DataType;
 
 pub use error::Error;
 use plan::Plan;
+pub use random::random;
 
 /// The types that a checkpoint's matrices can be converted to.
 pub const TYPES: [DataType; 4] = [DataType::F32, DataType::F16, DataType::BF16, DataType::Q8_0];

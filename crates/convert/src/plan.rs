@@ -6,11 +6,8 @@ use oxherd_gguf::{LoadMode, Metadata, TensorInfo};
 use oxherd_models::checkpoint::Recipe;
 use oxherd_quant::DataType;
 
-use crate::{Error, Options, TYPES, files, job::Job, resolve::Resolver, shards::Shards};
+use crate::{Error, Options, TYPES, files, job::Job, mix::{Mix, fitting}, resolve::Resolver, shards::Shards};
 
-/// The types that matrices can be written in, each with its `general.file_type`.
-const FILE_TYPES: [(DataType, u32); 4] =
-    [(DataType::F32, 0), (DataType::F16, 1), (DataType::BF16, 32), (DataType::Q8_0, 7)];
 const QUANTIZATION_VERSION: u32 = 2;
 
 pub struct Plan {
@@ -44,7 +41,7 @@ impl Plan {
                 _ if entry.exact => DataType::F32,
                 // What is quantized already is never rounded a second time.
                 _ if view.data_type.block_len() > 1 => view.data_type,
-                asked if asked.can_encode() && asked.row_bytes(entry.shape[0]).is_ok() => asked,
+                asked if asked.can_encode() => fitting(asked, entry.shape[0]),
                 _ => DataType::F16,
             };
             let info = TensorInfo { name: entry.name.clone(), data_type, shape: entry.shape.clone() };
@@ -52,29 +49,33 @@ impl Plan {
         }
         resolver.refuse_unused()?;
 
-        let mut metadata = recipe.metadata;
-        metadata.insert("general.type", "model");
-        if let Some(name) = options.name.clone().or_else(|| files::model_name(checkpoint)) {
-            metadata.insert("general.name", name);
-        }
-        metadata.insert("general.file_type", file_type(&jobs, options.data_type));
-        metadata.insert("general.quantization_version", QUANTIZATION_VERSION);
-        if oxherd_text::has_tokenizer(checkpoint) {
-            oxherd_text::vocabulary_from_checkpoint(checkpoint, recipe.vocabulary, &mut metadata)?;
-        } else {
-            metadata.insert("tokenizer.ggml.model", "none");
-        }
-        Ok(Self { metadata, jobs, shards: shards.paths })
+        let name = options.name.clone().or_else(|| files::model_name(checkpoint));
+        let mix = Mix { base: main_type(&jobs, options.data_type), medium: false };
+        Ok(Self { metadata: metadata(&recipe, Some(checkpoint), name, mix)?, jobs, shards: shards.paths })
     }
 }
 
-/// The code of the type that was asked for, or else of the one that most values have.
-fn file_type(jobs: &[Job], asked: Option<DataType>) -> u32 {
+/// All the keys of a file, with the tokenizer of the checkpoint where there is one.
+pub fn metadata(recipe: &Recipe, checkpoint: Option<&Path>, name: Option<String>, mix: Mix) -> Result<Metadata, Error> {
+    let mut metadata = recipe.metadata.clone();
+    metadata.insert("general.type", "model");
+    if let Some(name) = name {
+        metadata.insert("general.name", name);
+    }
+    metadata.insert("general.file_type", mix.code());
+    metadata.insert("general.quantization_version", QUANTIZATION_VERSION);
+    match checkpoint.filter(|folder| oxherd_text::has_tokenizer(folder)) {
+        Some(folder) => oxherd_text::vocabulary_from_checkpoint(folder, recipe.vocabulary, &mut metadata)?,
+        None => metadata.insert("tokenizer.ggml.model", "none"),
+    }
+    Ok(metadata)
+}
+
+/// The type that was asked for, or else the one that most values have.
+fn main_type(jobs: &[Job], asked: Option<DataType>) -> DataType {
     let values = |data_type| -> usize {
         let of_type = jobs.iter().filter(|job| job.info.data_type == data_type);
         of_type.map(|job| job.info.shape.iter().product::<usize>()).sum()
     };
-    let best =
-        FILE_TYPES.into_iter().max_by_key(|&(data_type, _)| (Some(data_type) == asked, values(data_type)));
-    best.map_or(0, |(_, code)| code)
+    asked.or_else(|| TYPES.into_iter().max_by_key(|&data_type| values(data_type))).unwrap_or(DataType::F32)
 }

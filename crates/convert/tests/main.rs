@@ -6,6 +6,7 @@ mod family;
 mod logits;
 #[path = "../../models/src/tests/oracle.rs"]
 mod oracle;
+mod random;
 mod refusals;
 mod steps;
 mod writing;

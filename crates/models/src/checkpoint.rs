@@ -52,8 +52,8 @@ pub struct Entry {
     pub layer: Option<usize>,
     /// Whether a checkpoint without it is incomplete.
     pub required: bool,
-    /// What the graph does with it, if it reaches the graph as it is.
-    pub role: Option<Role>,
+    /// What its values are near in a model that has learned nothing: one for a norm's weight, say.
+    pub typical: f32,
     /// Whether it stays F32 whatever type is asked for.
     pub exact: bool,
 }
@@ -76,9 +76,14 @@ impl Recipe {
             loader::load(architecture, &mapping.metadata, &mut rehearsal, &RotaryOverrides::default())?;
         let (mut tensors, roles) = (rehearsal.entries, roles(&model.network));
         for entry in &mut tensors {
-            entry.role = roles.get(entry.name.as_str()).copied();
+            let (role, multiplies) = roles.get(entry.name.as_str()).copied().unzip();
+            let multiplies = multiplies == Some(true) || entry.name.ends_with("norm.weight") || entry.name.ends_with(".scale");
+            entry.typical = match entry.source.at_zero() {
+                value if value.is_normal() => value,
+                _ => f32::from(multiplies),
+            };
             entry.exact = entry.shape.iter().filter(|&&size| size > 1).count() < 2
-                || !matches!(entry.role, Some(Role::Matrix | Role::Table))
+                || !matches!(role, Some(Role::Matrix | Role::Table))
                 || EXACT.iter().chain(&mapping.exact).any(|end| entry.name.ends_with(end));
         }
         let vocabulary = model.info.vocabulary;
@@ -86,13 +91,19 @@ impl Recipe {
     }
 }
 
-/// What the graphs do with each weight. A table of positions counts as a vector, which keeps it F32.
-fn roles(network: &Network) -> HashMap<&str, Role> {
+/// What the graphs do with each weight, and whether it multiplies columns. A table of positions
+/// counts as a vector, which keeps it F32.
+fn roles(network: &Network) -> HashMap<&str, (Role, bool)> {
     let mut roles = HashMap::new();
     for node in network.graphs().iter().flat_map(|graph| &graph.nodes) {
         let positions = matches!(node.op, Op::LookUp { key: Key::Position, .. });
+        let multiplier = match &node.op {
+            Op::Norm(norm) => norm.weight,
+            Op::Affine { scale, .. } => *scale,
+            _ => None,
+        };
         node.op.weights(|id, role| {
-            roles.insert(network.weights()[id.0].name.as_str(), if positions { Role::Vector } else { role });
+            roles.insert(network.weights()[id.0].name.as_str(), (if positions { Role::Vector } else { role }, multiplier == Some(id)));
         });
     }
     roles
@@ -118,7 +129,7 @@ impl Supply for Rehearsal<'_> {
             },
         };
         let required = required || request.required;
-        self.entries.push(Entry { name, shape, source, layer, required, role: None, exact: true });
+        self.entries.push(Entry { name, shape, source, layer, required, typical: 0.0, exact: true });
         Some(weight)
     }
 

@@ -140,6 +140,20 @@ impl Source {
         Self::Map(Box::new(self), Function(Arc::new(function)))
     }
 
+    /// What a stored zero becomes, such as -1 for a decay rate that is stored as a logarithm.
+    pub(super) fn at_zero(&self) -> f32 {
+        match self {
+            Self::Map(source, function) => function.0(source.at_zero()),
+            Self::Or(source, _)
+            | Self::Stack { each: source, .. }
+            | Self::Reshape { source, .. }
+            | Self::Transpose(source)
+            | Self::Pick { source, .. }
+            | Self::Whole(source, _) => source.at_zero(),
+            Self::Stored(_) | Self::Computed(_) | Self::Mxfp4 { .. } | Self::Join { .. } => 0.0,
+        }
+    }
+
     /// Any change to the values. It holds the whole tensor in memory.
     pub fn whole(self, function: impl Fn(&mut [f32]) + Send + Sync + 'static) -> Self {
         Self::Whole(Box::new(self), Function(Arc::new(function)))
