@@ -43,6 +43,8 @@ pub enum Command {
     Inspect(Inspect),
     /// Turn a safetensors checkpoint into a GGUF file
     Convert(Convert),
+    /// Write a model with random weights, for tests and for timing
+    Random(Random),
     /// Download a model or its newest version, and print its path
     Pull(Named),
     /// List the models in the cache
@@ -223,6 +225,20 @@ pub struct Convert {
     /// F32, F16, BF16 or Q8_0 [default: the checkpoint's own precision]
     #[arg(long, alias = "type", value_name = "TYPE")]
     pub outtype: Option<oxherd::gguf::DataType>,
+}
+
+#[derive(Args)]
+pub struct Random {
+    /// A checkpoint's config.json, or a folder with one, whose tokenizer the model then gets
+    pub config: PathBuf,
+    /// The GGUF file to write
+    pub output: PathBuf,
+    /// The type of the matrices, such as F16 or Q8_0, or the mix Q4_K_M or Q5_K_M
+    #[arg(value_name = "TYPE")]
+    pub mix: String,
+    /// The same seed gives the same file
+    #[arg(short, long, value_name = "N", default_value_t = 0)]
+    pub seed: u64,
 }
 
 #[derive(Args)]

@@ -12,7 +12,7 @@ use std::io::Write;
 use oxherd::{LoadOptions, Model, Source, Text, Unloaded};
 
 use crate::{
-    args::{Command, Convert, Load, Named, Tokenize, Which},
+    args::{Command, Convert, Load, Named, Random, Tokenize, Which},
     error::Error,
     input, progress, signals, terminal,
 };
@@ -26,6 +26,7 @@ pub fn run(command: Command) -> Result<(), Error> {
         Command::Tokenize(args) => tokenize(&args),
         Command::Inspect(args) => inspect::run(&args),
         Command::Convert(args) => convert(&args),
+        Command::Random(args) => random(&args),
         Command::Pull(args) => cache::pull(&args),
         Command::List(args) => cache::list(&args),
         Command::Rm(args) => cache::remove(&args),
@@ -54,6 +55,11 @@ fn tokenize(args: &Tokenize) -> Result<(), Error> {
     let ids =
         Text::load(args.which.source()?, &options)?.tokenize(&text, !args.no_bos, !args.no_parse_special)?;
     terminal::print(|out| writeln!(out, "{ids:?}"))
+}
+
+fn random(args: &Random) -> Result<(), Error> {
+    signals::defer();
+    Ok(oxherd::random(&args.config, &args.output, &args.mix, args.seed, &*progress::reporter())?)
 }
 
 fn convert(args: &Convert) -> Result<(), Error> {

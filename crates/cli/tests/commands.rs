@@ -125,3 +125,29 @@ fn help_and_version_succeed() {
     assert!(desk.run("run --help").ok().contains("--top-k"));
     assert_eq!(desk.run("--version").ok(), format!("oxherd {}\n", env!("CARGO_PKG_VERSION")));
 }
+
+#[test]
+fn random_writes_a_model_that_runs_and_follows_its_seed() {
+    let desk = Desk::new();
+    let config = r#"{"architectures": ["LlamaForCausalLM"], "vocab_size": 40, "hidden_size": 64,
+        "intermediate_size": 96, "num_hidden_layers": 1, "num_attention_heads": 2}"#;
+    desk.write("config.json", config);
+    for rest in ["a.gguf q8_0", "b.gguf Q8_0 --seed 0", "c.gguf Q8_0 --seed 1"] {
+        desk.run(&format!("random config.json {rest}")).ok();
+    }
+    assert!(desk.read("a.gguf") == desk.read("b.gguf"));
+    assert_ne!(desk.logits("-m a.gguf --tokens 1,2"), desk.logits("-m c.gguf --tokens 1,2"));
+    desk.run("random config.json d.gguf Q9").fails(1, "Q4_K_M");
+    desk.run("random config.json config.json F16").fails(1, "config.json");
+    assert_eq!(desk.read("config.json"), config.as_bytes());
+}
+
+#[test]
+fn tokenize_takes_an_architecture_that_cannot_run() {
+    let desk = Desk::new();
+    let mut metadata = crate::tiny::metadata();
+    metadata.insert("general.architecture", "unheard-of");
+    crate::tiny::model().write_with(&desk.path("odd.gguf"), &metadata).unwrap();
+    assert_eq!(desk.run("tokenize -m odd.gguf -p ab").ok(), desk.run("tokenize -m m.gguf -p ab").ok());
+    desk.run("run -m odd.gguf -p a").fails(1, "unheard-of");
+}

@@ -27,6 +27,22 @@ pub fn convert(
     Ok(oxherd_convert::convert(checkpoint, output, &options, progress)?)
 }
 
+/// Writes a model with random weights as a GGUF file, for tests and for timing. A seed always gives the
+/// same bytes.
+///
+/// `config` is a checkpoint's `config.json`, or a folder with one, whose tokenizer the model then gets.
+/// `mix` names a type, such as `Q8_0`, or is `Q4_K_M` or `Q5_K_M`. `progress` is as for [`convert`].
+pub fn random(
+    config: &Path,
+    output: &Path,
+    mix: &str,
+    seed: u64,
+    progress: &dyn Fn(Progress) -> ControlFlow<()>,
+) -> Result<(), Error> {
+    let progress = &mut |done, total| progress(Progress::Writing { done, total });
+    Ok(oxherd_convert::random(config, output, mix, seed, progress)?)
+}
+
 pub fn open(folder: &Path, mode: LoadMode) -> Result<Contents, Error> {
     let (metadata, tensors) = oxherd_convert::open_with(folder, mode)?;
     let list = || fs::read_dir(folder)?.map(|entry| entry.map(|entry| entry.path())).collect();

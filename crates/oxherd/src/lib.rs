@@ -25,7 +25,7 @@
 //! | get logits | [`Model::logits`] |
 //! | run several sequences at once | [`Model::engine`] |
 //! | tokenize without loading weights | [`Text::load`] |
-//! | work with files and the cache | [`inspect`], [`convert`], [`pull`], [`list`], [`remove`] |
+//! | work with files and the cache | [`inspect`], [`convert`], [`random`], [`pull`], [`list`], [`remove`] |
 //!
 //! For one instruction set, a sequence's logits are bit-identical whatever the chunk size, the thread
 //! count and the sequences beside it. The default seed is fixed, so replies repeat too.
@@ -46,7 +46,7 @@ mod text;
 
 pub use bench::Case;
 pub use cache::{list, pull, remove};
-pub use checkpoint::convert;
+pub use checkpoint::{convert, random};
 pub use embed::{EmbedOptions, Embedder, Input, Normalization, Totals, best_first, cosine};
 pub use error::Error;
 pub use generate::{GenerateOptions, Rate, Reply, Timings};

@@ -18,6 +18,8 @@ pub enum Progress<'a> {
     Fetching(oxherd_hub::Progress<'a>),
     /// Turning a checkpoint into a GGUF file.
     Converting { done: u64, total: u64 },
+    /// Writing a model with random weights.
+    Writing { done: u64, total: u64 },
     /// Looking through tensors, for [`LoadOptions::check_tensors`].
     Checking { done: u64, total: u64 },
     /// Loading weights onto the device.
