@@ -1,6 +1,6 @@
-"""Writes what transformers gives on real encoders to crates/oxherd/tests/real_weights.jsonl.
+"""Writes what transformers gives on real models to crates/oxherd/tests/real_weights.jsonl.
 
-Needs torch and transformers, and downloads four small models.
+Needs torch and transformers, and downloads five small models.
 """
 
 import json
@@ -8,7 +8,13 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoModel, AutoModelForSeq2SeqLM, AutoModelForSequenceClassification, AutoTokenizer
+from transformers import (
+    AutoModel,
+    AutoModelForCausalLM,
+    AutoModelForSeq2SeqLM,
+    AutoModelForSequenceClassification,
+    AutoTokenizer,
+)
 
 OUTPUT = Path(__file__).parent.parent / "crates/oxherd/tests/real_weights.jsonl"
 TEXTS = [
@@ -54,6 +60,16 @@ def replies(name: str) -> dict[str, Any]:
     return {"model": name, "inputs": PROMPTS, "expected": expected}
 
 
+def continuations(name: str) -> dict[str, Any]:
+    tokenizer, model = AutoTokenizer.from_pretrained(name), AutoModelForCausalLM.from_pretrained(name)
+    expected = []
+    for text in TEXTS:
+        inputs = tokenizer(text, return_tensors="pt")
+        tokens = model.generate(**inputs, do_sample=False, max_new_tokens=32)[0, inputs.input_ids.shape[1] :]
+        expected.append(tokenizer.decode(tokens, skip_special_tokens=True))
+    return {"model": name, "inputs": TEXTS, "expected": expected}
+
+
 def main() -> None:
     torch.set_grad_enabled(False)
     cases = [
@@ -61,6 +77,7 @@ def main() -> None:
         embeddings("sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"),
         scores("cross-encoder/ms-marco-MiniLM-L6-v2"),
         replies("google/flan-t5-small"),
+        continuations("openai-community/gpt2"),
     ]
     lines = [json.dumps(case, ensure_ascii=False, separators=(",", ":")) + "\n" for case in cases]
     OUTPUT.write_text("".join(lines), encoding="utf-8")

@@ -3,6 +3,7 @@
 mod compute;
 mod embed;
 mod model;
+mod quantize;
 mod spelling;
 
 use std::{
@@ -16,6 +17,7 @@ use oxherd::{Case, Sampling};
 pub use compute::Compute;
 pub use embed::{Embed, Format};
 pub use model::{Metadata, Which};
+pub use quantize::TypeArgs;
 pub use spelling::respell;
 
 /// Runs GGUF language models, fast and with the same answer every time.
@@ -233,12 +235,13 @@ pub struct Random {
     pub config: PathBuf,
     /// The GGUF file to write
     pub output: PathBuf,
-    /// The type of the matrices, such as F16 or Q8_0, or the mix Q4_K_M or Q5_K_M
-    #[arg(value_name = "TYPE")]
-    pub mix: String,
+    /// A mix that `quantize` takes, such as F16, Q8_0 or Q4_K_M
+    pub mix: oxherd::Mix,
     /// The same seed gives the same file
     #[arg(short, long, value_name = "N", default_value_t = 0)]
     pub seed: u64,
+    #[command(flatten)]
+    pub types: TypeArgs,
 }
 
 #[derive(Args)]

@@ -58,8 +58,9 @@ fn tokenize(args: &Tokenize) -> Result<(), Error> {
 }
 
 fn random(args: &Random) -> Result<(), Error> {
+    let types = args.types.with(args.mix)?;
     signals::defer();
-    Ok(oxherd::random(&args.config, &args.output, &args.mix, args.seed, &*progress::reporter())?)
+    Ok(oxherd::random(&args.config, &args.output, &types, args.seed, &*progress::reporter())?)
 }
 
 fn convert(args: &Convert) -> Result<(), Error> {

@@ -137,7 +137,7 @@ fn random_writes_a_model_that_runs_and_follows_its_seed() {
     }
     assert!(desk.read("a.gguf") == desk.read("b.gguf"));
     assert_ne!(desk.logits("-m a.gguf --tokens 1,2"), desk.logits("-m c.gguf --tokens 1,2"));
-    desk.run("random config.json d.gguf Q9").fails(1, "Q4_K_M");
+    desk.run("random config.json d.gguf Q9").fails(2, "Q4_K_M");
     desk.run("random config.json config.json F16").fails(1, "config.json");
     assert_eq!(desk.read("config.json"), config.as_bytes());
 }

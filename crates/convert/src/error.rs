@@ -2,6 +2,8 @@ use std::path::{Path, PathBuf};
 
 use oxherd_quant::DataType;
 
+use crate::Mix;
+
 /// Why a checkpoint could not be converted or opened.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -13,8 +15,12 @@ pub enum Error {
     NotCheckpoint { path: PathBuf, reason: &'static str },
     #[error("cannot convert to {0}: use F32, F16, BF16 or Q8_0")]
     DataType(DataType),
-    #[error("{asked:?} is not a type or mix: use one of {known}")]
-    Mix { asked: String, known: String },
+    #[error("{0:?} is not a mix: use one of {known}", known = Mix::ALL.iter().map(|mix| mix.name()).collect::<Vec<_>>().join(", "))]
+    Mix(String),
+    #[error("bad tensor type {text:?}: {reason}")]
+    Pattern { text: String, reason: String },
+    #[error("the pattern {0:?} matches no matrix that can be quantized; check its spelling, or leave it out")]
+    IdlePattern(String),
     #[error("the model would have {size} bytes, and the limit is {limit}")]
     TooLarge { size: u64, limit: u64 },
     #[error("{} is one of the checkpoint's own files: name another output", .0.display())]

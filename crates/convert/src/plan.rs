@@ -50,7 +50,8 @@ impl Plan {
         resolver.refuse_unused()?;
 
         let name = options.name.clone().or_else(|| files::model_name(checkpoint));
-        let mix = Mix { base: main_type(&jobs, options.data_type), medium: false };
+        let base = main_type(&jobs, options.data_type);
+ let mix = Mix::of(base).ok_or(Error::DataType(base))?;
         Ok(Self { metadata: metadata(&recipe, Some(checkpoint), name, mix)?, jobs, shards: shards.paths })
     }
 }

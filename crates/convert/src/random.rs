@@ -9,7 +9,7 @@ use oxherd_quant::{DataType, decode, encode, random_blocks};
 use crate::{
     Error, files,
     job::PIECE,
-    mix::Mix,
+    mix::Types,
     parallel, plan,
     view::size,
 };
@@ -26,16 +26,15 @@ const WRITERS: [&str; 5] = ["attn_output", "ffn_down", "ssm_out", "time_mix_outp
 
 /// Writes a model with random weights, which appears whole or not at all. A seed always gives the same bytes.
 ///
-/// `config` is a `config.json`, or a folder with one, whose tokenizer the model then gets. `mix` is the name of a
-/// type, `Q4_K_M` or `Q5_K_M`. `progress` is told the bytes written so far and in all. Breaking cancels.
+/// `config` is a `config.json`, or a folder with one, whose tokenizer the model then gets. `progress` is told
+/// the bytes written so far and in all. Breaking cancels.
 pub fn random(
     config: &Path,
     output: &Path,
-    mix: &str,
+    types: &Types,
     seed: u64,
     progress: &mut dyn FnMut(u64, u64) -> ControlFlow<()>,
 ) -> Result<(), Error> {
-    let mix: Mix = mix.parse()?;
     let folder = config.is_dir().then_some(config);
     let recipe = match folder {
         Some(folder) => plan::recipe(folder)?,
@@ -44,8 +43,12 @@ pub fn random(
     files::refuse_overwriting(config, vec![config.to_owned()], output)?;
     // What is optional is a bias that the configuration asks for, or a matrix that it ties.
     let entries: Vec<_> = recipe.tensors.iter().filter(|entry| entry.required || entry.name != "output.weight").collect();
-    let types = mix.types(&recipe, &entries);
-    let tensors = || entries.iter().copied().zip(types.iter().copied());
+    let describe = |entry: &Entry, data_type| TensorInfo { name: entry.name.clone(), data_type, shape: entry.shape.clone() };
+    let unrounded: Vec<_> = entries.iter().map(|entry| describe(entry, if entry.exact { DataType::F32 } else { DataType::F16 })).collect();
+    let rounded = entries.iter().map(|entry| !entry.exact && !oxherd_models::keeps_its_type(&entry.name));
+    let (mix, candidates) = (types.mix, unrounded.iter().zip(rounded).collect::<Vec<_>>());
+    let choices = types.choose(&recipe.metadata, &candidates, mix.needs_importance())?;
+    let tensors = || entries.iter().copied().zip(choices.iter().map(|choice| choice.data_type));
     let len = |entry: &Entry| entry.shape.iter().product::<usize>();
     let total = tensors().fold(0_u64, |total, (entry, data_type)| total.saturating_add(size(data_type, len(entry)) as u64));
     if total > MAX_BYTES {
@@ -53,8 +56,8 @@ pub fn random(
     }
 
     let metadata = plan::metadata(&recipe, folder, Some(format!("random (seed {seed})")), mix)?;
-    let describe = |(entry, data_type): (&Entry, _)| TensorInfo { name: entry.name.clone(), data_type, shape: entry.shape.clone() };
-    let mut writer = Writer::create(output, &metadata, tensors().map(describe).collect())?;
+    let infos = tensors().map(|(entry, data_type)| describe(entry, data_type)).collect();
+    let mut writer = Writer::create(output, &metadata, infos)?;
     let mut done = 0;
     for (entry, data_type) in tensors() {
         let starts: Vec<usize> = (0..len(entry)).step_by(PIECE).collect();

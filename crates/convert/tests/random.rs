@@ -2,11 +2,11 @@
 
 use std::{env, fs, ops::ControlFlow, path::Path};
 
-use oxherd_convert::{Error, random};
+use oxherd_convert::{Error, Mix, Types, random};
 use oxherd_gguf::{Gguf, LoadMode};
 use oxherd_models::{HIDDEN, Model, RotaryOverrides, Tensors, build};
 use oxherd_quant::{
-    DataType::{self, F16, F32, Q4K, Q5_0, Q6K, Q8_0},
+    DataType::{F16, F32, Q4K, Q5_0, Q6K, Q8_0},
     decode,
 };
 use serde_json::{Value, json};
@@ -14,10 +14,14 @@ use tempfile::TempDir;
 
 use crate::{family::cpu, oracle::cases, steps::run};
 
-fn write(config: &Value, mix: &str, seed: u64, output: &Path) -> Result<Gguf, Error> {
+pub fn types(mix: &str) -> Types {
+ mix.parse::<Mix>().unwrap().into()
+}
+
+pub fn write(config: &Value, types: &Types, seed: u64, output: &Path) -> Result<Gguf, Error> {
     let folder = TempDir::new().unwrap();
     fs::write(folder.path().join("config.json"), config.to_string()).unwrap();
-    random(folder.path(), output, mix, seed, &mut |_, _| ControlFlow::Continue(()))?;
+    random(folder.path(), output, types, seed, &mut |_, _| ControlFlow::Continue(()))?;
     Ok(Gguf::open(output, LoadMode::None)?)
 }
 
@@ -45,7 +49,7 @@ fn every_fixture_configuration_gives_a_model_with_sane_states() {
     for path in paths.filter(|path| path.extension().is_some_and(|kind| kind == "jsonl")) {
         for case in cases(&fs::read_to_string(&path).unwrap()) {
             let name = format!("{}.{}.gguf", path.file_stem().unwrap().display(), case["name"].as_str().unwrap());
-            let file = write(&case["config"], "Q4_K_M", 1, &folder.join(&name)).expect(&name);
+            let file = write(&case["config"], &types("Q4_K_M"), 1, &folder.join(&name)).expect(&name);
             let tokens: Vec<u32> = serde_json::from_value(case["tokens"].clone()).unwrap();
             let size = deviation(&run(&cpu(), &model(&file), HIDDEN, &[&tokens], 512)[0]);
             assert!((0.05..4.0).contains(&size), "{name} has states of size {size}");
@@ -56,8 +60,9 @@ fn every_fixture_configuration_gives_a_model_with_sane_states() {
 #[test]
 fn matrices_of_every_type_keep_the_size_of_their_input() {
     let folder = TempDir::new().unwrap();
-    for data_type in DataType::ALL.iter().filter(|data_type| data_type.can_decode()) {
-        let file = write(&llama(1, 256), data_type.name(), 1, &folder.path().join(data_type.name())).unwrap();
+    for mix in Mix::ALL.iter().filter(|mix| mix.base().can_decode()) {
+        let (data_type, pure) = (&mix.base(), Types { pure: true, ..(*mix).into() });
+        let file = write(&llama(1, 256), &pure, 1, &folder.path().join(data_type.name())).unwrap();
         let tensor = file.tensor("blk.0.ffn_up.weight").unwrap();
         let (mut bytes, mut values) = (vec![0; tensor.data.len()], vec![0.0; 256 * 256]);
         tensor.data.read_at(0, &mut bytes).unwrap();
@@ -70,7 +75,7 @@ fn matrices_of_every_type_keep_the_size_of_their_input() {
 fn the_medium_mix_and_its_fallbacks() {
     let folder = TempDir::new().unwrap();
     for (inner, [more, less]) in [(256, [Q6K, Q4K]), (96, [Q8_0, Q5_0]), (70, [F16, F16])] {
-        let file = write(&llama(8, inner), "q4_k_m", 1, &folder.path().join(inner.to_string())).unwrap();
+        let file = write(&llama(8, inner), &types("q4_k_m"), 1, &folder.path().join(inner.to_string())).unwrap();
         let of = |name: &str| file.tensor(&format!("{name}.weight")).unwrap().data_type;
         let down = [0, 1, 2, 3, 4, 5, 6, 7].map(|layer| of(&format!("blk.{layer}.ffn_down")));
         assert_eq!(down, [more, less, less, more, less, less, more, more]);
@@ -84,10 +89,9 @@ fn the_seed_decides_the_bytes_and_bad_input_is_refused() {
     let folder = TempDir::new().unwrap();
     let (config, output) = (folder.path().join("small.json"), folder.path().join("out.gguf"));
     fs::write(&config, llama(1, 2048).to_string()).unwrap();
-    let to = |output: &Path, mix, seed| random(&config, output, mix, seed, &mut |_, _| ControlFlow::Continue(()));
+    let to = |output: &Path, mix, seed| random(&config, output, &types(mix), seed, &mut |_, _| ControlFlow::Continue(()));
     let tail = |seed| to(&output, "Q8_0", seed).map(|()| fs::read(&output).unwrap().split_off(10_000)).unwrap();
     assert!(tail(1) == tail(1) && tail(1) != tail(2));
-    assert!(to(&output, "Q3_K_M", 1).unwrap_err().to_string().contains("Q5_K_M"));
     assert!(matches!(to(&config, "Q8_0", 1), Err(Error::OutputIsInput(_))));
-    assert!(matches!(write(&llama(4096, 1 << 24), "F32", 1, &output), Err(Error::TooLarge { .. })));
+    assert!(matches!(write(&llama(4096, 1 << 24), &types("F32"), 1, &output), Err(Error::TooLarge { .. })));
 }

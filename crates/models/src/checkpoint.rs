@@ -9,10 +9,10 @@ mod pooling;
 mod rotary;
 mod source;
 
-use std::{collections::HashMap, io, sync::Arc};
+use std::{io, sync::Arc};
 
 use oxherd_gguf::Metadata;
-use oxherd_graph::{Key, Network, Op, Role, Weight, WeightData};
+use oxherd_graph::{Weight, WeightData};
 use oxherd_quant::DataType;
 
 pub(crate) use self::{config::Config, decoder::Defaults, mapping::Mapping};
@@ -21,10 +21,7 @@ pub use self::{
     mapping::Names,
     source::{COLUMNS, Function, MATRICES, ROWS, Rewrite, Source},
 };
-use crate::{Error, RotaryOverrides, TensorRequest, architectures, loader, tensors::Supply};
-
-/// Matrices that llama.cpp wants in F32 in any architecture. A router's rounding would change its choice.
-const EXACT: [&str; 3] = ["ffn_gate_inp.weight", "ffn_gate_inp_shexp.weight", "token_types.weight"];
+use crate::{Error, RotaryOverrides, TensorRequest, architectures, loader, precision, tensors::Supply};
 
 /// How to make a model of a checkpoint.
 #[derive(Clone, Debug)]
@@ -74,39 +71,22 @@ impl Recipe {
         let mut rehearsal = Rehearsal { mapping: &mapping, entries: Vec::new() };
         let model =
             loader::load(architecture, &mapping.metadata, &mut rehearsal, &RotaryOverrides::default())?;
-        let (mut tensors, roles) = (rehearsal.entries, roles(&model.network));
+        let (mut tensors, uses) = (rehearsal.entries, precision::uses(&model.network));
         for entry in &mut tensors {
-            let (role, multiplies) = roles.get(entry.name.as_str()).copied().unzip();
-            let multiplies = multiplies == Some(true) || entry.name.ends_with("norm.weight") || entry.name.ends_with(".scale");
+            let (name, found) = (&entry.name, uses.get(entry.name.as_str()));
+            let multiplies = found.is_some_and(|found| found.multiplies)
+                || name.ends_with("norm.weight")
+                || name.ends_with(".scale");
             entry.typical = match entry.source.at_zero() {
                 value if value.is_normal() => value,
                 _ => f32::from(multiplies),
             };
-            entry.exact = entry.shape.iter().filter(|&&size| size > 1).count() < 2
-                || !matches!(role, Some(Role::Matrix | Role::Table))
-                || EXACT.iter().chain(&mapping.exact).any(|end| entry.name.ends_with(end));
+            entry.exact = precision::is_exact(name, &entry.shape, found.map(|found| found.role))
+                || mapping.exact.iter().any(|end| name.ends_with(end));
         }
         let vocabulary = model.info.vocabulary;
         Ok(Self { metadata: mapping.metadata, vocabulary, tensors, names: mapping.names })
     }
-}
-
-/// What the graphs do with each weight, and whether it multiplies columns. A table of positions
-/// counts as a vector, which keeps it F32.
-fn roles(network: &Network) -> HashMap<&str, (Role, bool)> {
-    let mut roles = HashMap::new();
-    for node in network.graphs().iter().flat_map(|graph| &graph.nodes) {
-        let positions = matches!(node.op, Op::LookUp { key: Key::Position, .. });
-        let multiplier = match &node.op {
-            Op::Norm(norm) => norm.weight,
-            Op::Affine { scale, .. } => *scale,
-            _ => None,
-        };
-        node.op.weights(|id, role| {
-            roles.insert(network.weights()[id.0].name.as_str(), (if positions { Role::Vector } else { role }, multiplier == Some(id)));
-        });
-    }
-    roles
 }
 
 /// Answers a model's requests with weights that have no data, and notes each.

@@ -21,6 +21,7 @@ mod error;
 mod info;
 mod keys;
 mod loader;
+mod precision;
 pub mod random;
 mod tensors;
 #[cfg(test)]
@@ -32,6 +33,7 @@ use oxherd_graph::Network;
 pub use blocks::rotary::{RotaryOverrides, Scaling};
 pub use error::Error;
 pub use info::{Info, Kind, Pooling};
+pub use precision::{keeps_its_type, quantizable};
 pub use tensors::{TensorRequest, Tensors};
 
 /// The graph that turns tokens into logits.

@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use oxherd_convert::{INPUT_EXTENSIONS, TYPES};
+use oxherd_convert::{INPUT_EXTENSIONS, TYPES, Types};
 use oxherd_gguf::{DataType, LoadMode};
 use oxherd_hub::Checkpoint;
 
@@ -31,16 +31,16 @@ pub fn convert(
 /// same bytes.
 ///
 /// `config` is a checkpoint's `config.json`, or a folder with one, whose tokenizer the model then gets.
-/// `mix` names a type, such as `Q8_0`, or is `Q4_K_M` or `Q5_K_M`. `progress` is as for [`convert`].
+/// `progress` is as for [`convert`].
 pub fn random(
     config: &Path,
     output: &Path,
-    mix: &str,
+    types: &Types,
     seed: u64,
     progress: &dyn Fn(Progress) -> ControlFlow<()>,
 ) -> Result<(), Error> {
     let progress = &mut |done, total| progress(Progress::Writing { done, total });
-    Ok(oxherd_convert::random(config, output, mix, seed, progress)?)
+    Ok(oxherd_convert::random(config, output, types, seed, progress)?)
 }
 
 pub fn open(folder: &Path, mode: LoadMode) -> Result<Contents, Error> {

@@ -53,6 +53,7 @@ pub use generate::{GenerateOptions, Rate, Reply, Timings};
 pub use load::Unloaded;
 pub use model::Model;
 pub use options::{LoadOptions, OnProgress, Progress};
+pub use oxherd_convert::{Mix, Types, TypesByName};
 pub use oxherd_cpu as cpu;
 pub use oxherd_engine::{self as engine, Finish};
 pub use oxherd_gguf as gguf;

@@ -1,4 +1,4 @@
-//! Real encoders, fetched by name, against what `scripts/real_weights_fixture.py` got from transformers.
+//! Real models, fetched by name, against what `scripts/real_weights_fixture.py` got from transformers.
 
 use std::ops::ControlFlow::Continue;
 
@@ -57,12 +57,21 @@ fn a_cross_encoder_gives_transformers_ranking_and_scores() {
     }
 }
 
-#[test]
-#[ignore = "needs real weights"]
-fn flan_t5_gives_transformers_greedy_text() {
-    let name = "google/flan-t5-small";
+fn assert_greedy_text(name: &str) {
     let (case, mut model) = (case::<String>(name), Model::load(name, &LoadOptions::default()).unwrap());
     for (prompt, expected) in case.inputs.iter().zip(case.expected) {
         assert_eq!(model.complete(prompt, &super::greedy(32), |_| Continue(())).unwrap().text, expected);
     }
+}
+
+#[test]
+#[ignore = "needs real weights"]
+fn flan_t5_gives_transformers_greedy_text() {
+    assert_greedy_text("google/flan-t5-small");
+}
+
+#[test]
+#[ignore = "needs real weights"]
+fn gpt2_gives_transformers_greedy_text() {
+    assert_greedy_text("openai-community/gpt2");
 }

@@ -18,6 +18,16 @@ fn llama() {
 }
 
 #[test]
+fn mixtral() {
+    let case = Case::new("dense", "mixtral");
+    case.check();
+    case.notices_the_other_pairing();
+    case.notices_key("expert_used_count", 3_u32);
+    case.refuses_key("expert_count", 4_u32, "ffn_gate_inp.weight has shape [48, 5]");
+    case.refuses_option("/sliding_window", 16, "a window of 16");
+}
+
+#[test]
 fn qwen2() {
     let case = Case::new("dense", "qwen2");
     case.check();

@@ -53,7 +53,7 @@ fn bad_metadata_is_refused_by_name() {
         ("llama.nextn_predict_layers", 2_u32.into(), "nextn_predict_layers is 2"),
         ("llama.context_length", 0_u32.into(), "context_length is 0"),
         ("llama.embedding_length", "32".into(), "embedding_length"),
-        ("llama.expert_count", 8_u32.into(), "expert_count asks for a mixture of experts"),
+        ("llama.expert_count", 8_u32.into(), "llama.expert_used_count"),
         ("llama.pooling_type", 5_u32.into(), "pooling_type is 5"),
         ("llama.attention.layer_norm_rms_epsilon", f32::NAN.into(), "epsilon is NaN"),
         ("llama.rope.dimension_count", 7_u32.into(), "dimension_count is 7"),

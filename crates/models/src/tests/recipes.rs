@@ -16,7 +16,7 @@ fn recipe(changes: &Value) -> Result<Recipe, Error> {
 #[test]
 fn options_that_we_lack_are_refused_by_name() {
     for (changes, text) in [
-        (json!({"architectures": ["MixtralForCausalLM"]}), "\"MixtralForCausalLM\" are not supported"),
+        (json!({"architectures": ["UnheardOfForCausalLM"]}), "\"UnheardOfForCausalLM\" are not supported"),
         (json!({"architectures": ["LlamaForSequenceClassification"]}), "reads: LlamaForCausalLM"),
         (json!({"model_type": null}), "architectures in config.json is absent"),
         (json!({"hidden_act": "gelu"}), "hidden_act in config.json asks for the activation \"gelu\""),
