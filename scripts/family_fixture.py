@@ -80,7 +80,12 @@ def values(name: str, shape: list[int], centre: float, width: float, is_bytes: b
 
 def run_transformers(case: Case, folder: Path, tokens: list[int]) -> Floats:
     model, report = model_class(case).from_pretrained(
-        folder, dtype=torch.float32, attn_implementation="eager", output_loading_info=True
+        folder,
+        dtype=torch.float32,
+        attn_implementation="eager",
+        # The grouped product needs rows of whole 16 bytes, and these sizes are uneven on purpose.
+        experts_implementation="eager",
+        output_loading_info=True,
     )
     if missing := [name for name in report["missing_keys"] if "pooler" not in name]:
         raise SystemExit(f"{case.name}: transformers finds no {missing}")

@@ -6,7 +6,13 @@ use oxherd_gguf::{LoadMode, Metadata, TensorInfo};
 use oxherd_models::checkpoint::Recipe;
 use oxherd_quant::DataType;
 
-use crate::{Error, Options, TYPES, files, job::Job, mix::{Mix, fitting}, resolve::Resolver, shards::Shards};
+use crate::{
+    Error, Options, TYPES, files,
+    job::Job,
+    mix::{Mix, fitting},
+    resolve::Resolver,
+    shards::Shards,
+};
 
 const QUANTIZATION_VERSION: u32 = 2;
 
@@ -51,13 +57,18 @@ impl Plan {
 
         let name = options.name.clone().or_else(|| files::model_name(checkpoint));
         let base = main_type(&jobs, options.data_type);
- let mix = Mix::of(base).ok_or(Error::DataType(base))?;
+        let mix = Mix::of(base).ok_or(Error::DataType(base))?;
         Ok(Self { metadata: metadata(&recipe, Some(checkpoint), name, mix)?, jobs, shards: shards.paths })
     }
 }
 
 /// All the keys of a file, with the tokenizer of the checkpoint where there is one.
-pub fn metadata(recipe: &Recipe, checkpoint: Option<&Path>, name: Option<String>, mix: Mix) -> Result<Metadata, Error> {
+pub fn metadata(
+    recipe: &Recipe,
+    checkpoint: Option<&Path>,
+    name: Option<String>,
+    mix: Mix,
+) -> Result<Metadata, Error> {
     let mut metadata = recipe.metadata.clone();
     metadata.insert("general.type", "model");
     if let Some(name) = name {

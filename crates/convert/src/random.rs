@@ -4,20 +4,12 @@ use std::{ops::ControlFlow, path::Path};
 
 use oxherd_gguf::{TensorInfo, Writer};
 use oxherd_models::checkpoint::{Entry, Source};
-use oxherd_quant::{DataType, decode, encode, random_blocks};
+use oxherd_quant::{DataType, decode, encode, random_blocks_of_size};
 
-use crate::{
-    Error, files,
-    job::PIECE,
-    mix::Types,
-    parallel, plan,
-    view::size,
-};
+use crate::{Error, files, job::PIECE, mix::Types, parallel, plan, view::size};
 
 /// Above any model that has been published.
 const MAX_BYTES: u64 = 1 << 43;
-/// The deviation of what `random_blocks` gives.
-const DRAWN: f32 = 1.0 / 32.0;
 /// The deviation of an embedding, and so of the stream that the first layer gets.
 const STREAM: f32 = 1.0 / 8.0;
 /// The matrices that add to the stream. They add no more than a token put there, so that rows stay unlike one
@@ -42,15 +34,24 @@ pub fn random(
     };
     files::refuse_overwriting(config, vec![config.to_owned()], output)?;
     // What is optional is a bias that the configuration asks for, or a matrix that it ties.
-    let entries: Vec<_> = recipe.tensors.iter().filter(|entry| entry.required || entry.name != "output.weight").collect();
-    let describe = |entry: &Entry, data_type| TensorInfo { name: entry.name.clone(), data_type, shape: entry.shape.clone() };
-    let unrounded: Vec<_> = entries.iter().map(|entry| describe(entry, if entry.exact { DataType::F32 } else { DataType::F16 })).collect();
+    let entries: Vec<_> =
+        recipe.tensors.iter().filter(|entry| entry.required || entry.name != "output.weight").collect();
+    let describe = |entry: &Entry, data_type| TensorInfo {
+        name: entry.name.clone(),
+        data_type,
+        shape: entry.shape.clone(),
+    };
+    let unrounded: Vec<_> = entries
+        .iter()
+        .map(|entry| describe(entry, if entry.exact { DataType::F32 } else { DataType::F16 }))
+        .collect();
     let rounded = entries.iter().map(|entry| !entry.exact && !oxherd_models::keeps_its_type(&entry.name));
     let (mix, candidates) = (types.mix, unrounded.iter().zip(rounded).collect::<Vec<_>>());
     let choices = types.choose(&recipe.metadata, &candidates, mix.needs_importance())?;
     let tensors = || entries.iter().copied().zip(choices.iter().map(|choice| choice.data_type));
     let len = |entry: &Entry| entry.shape.iter().product::<usize>();
-    let total = tensors().fold(0_u64, |total, (entry, data_type)| total.saturating_add(size(data_type, len(entry)) as u64));
+    let total = tensors()
+        .fold(0_u64, |total, (entry, data_type)| total.saturating_add(size(data_type, len(entry)) as u64));
     if total > MAX_BYTES {
         return Err(Error::TooLarge { size: total, limit: MAX_BYTES });
     }
@@ -62,7 +63,8 @@ pub fn random(
     for (entry, data_type) in tensors() {
         let starts: Vec<usize> = (0..len(entry)).step_by(PIECE).collect();
         let make = |&start: &usize| {
-            piece(entry, data_type, start, PIECE.min(len(entry) - start), seed).map_err(|error| Error::tensor(&entry.name, error))
+            piece(entry, data_type, start, PIECE.min(len(entry) - start), seed)
+                .map_err(|error| Error::tensor(&entry.name, error))
         };
         parallel::in_order(&starts, make, |bytes| {
             writer.write(&bytes)?;
@@ -73,19 +75,25 @@ pub fn random(
     Ok(writer.finish()?)
 }
 
-fn piece(entry: &Entry, data_type: DataType, start: usize, len: usize, seed: u64) -> Result<Vec<u8>, oxherd_quant::Error> {
+fn piece(
+    entry: &Entry,
+    data_type: DataType,
+    start: usize,
+    len: usize,
+    seed: u64,
+) -> Result<Vec<u8>, oxherd_quant::Error> {
     if let Source::Computed(values) = &entry.source {
         return recode(data_type, values.iter().skip(start).take(len).copied());
     }
     let bytes = seed.to_le_bytes().into_iter().chain(entry.name.bytes()).chain((start as u64).to_le_bytes());
-    let seed = bytes.fold(0xcbf2_9ce4_8422_2325, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3));
-    let factor = deviation(entry) / DRAWN;
-    if data_type.block_len() == 1 {
-        let drawn = decoded(DataType::F32, &random_blocks(DataType::F32, len, seed)?)?;
-        return recode(data_type, drawn.into_iter().map(|value| entry.typical + factor * value));
+    let seed = bytes
+        .fold(0xcbf2_9ce4_8422_2325, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3));
+    if entry.typical == 0.0 || data_type.block_len() > 1 {
+        return random_blocks_of_size(data_type, len, seed, deviation(entry));
     }
-    let mut bytes = random_blocks(data_type, len, seed)?;
-    rescale(data_type, &mut bytes, factor).map(|()| bytes)
+    let mut drawn = vec![0.0; len];
+    decode(DataType::F32, &random_blocks_of_size(DataType::F32, len, seed, deviation(entry))?, &mut drawn)?;
+    recode(data_type, drawn.into_iter().map(|value| entry.typical + value))
 }
 
 fn deviation(entry: &Entry) -> f32 {
@@ -98,31 +106,6 @@ fn deviation(entry: &Entry) -> f32 {
         name if WRITERS.iter().any(|writer| name.contains(writer)) => STREAM * keeps_size,
         _ => keeps_size,
     }
-}
-
-/// Multiplies quantized values by changing each block's scale, and its offset where it has one.
-fn rescale(data_type: DataType, bytes: &mut [u8], factor: f32) -> Result<(), oxherd_quant::Error> {
-    let blocks = bytes.chunks_exact_mut(data_type.block_bytes());
-    let place = match data_type {
-        DataType::MXFP4 => {
-            let steps = factor.log2().round() as i8;
-            blocks.for_each(|block| block[0] = block[0].saturating_add_signed(steps));
-            return Ok(());
-        }
-        DataType::Q6K => 208..210,
-        DataType::Q4_1 | DataType::Q5_1 | DataType::Q4K | DataType::Q5K => 0..4,
-        _ => 0..2,
-    };
-    let mut scales: Vec<_> = blocks.map(|block| &mut block[place.clone()]).collect();
-    let old = decoded(DataType::F16, &scales.iter().flat_map(|scale| scale.iter().copied()).collect::<Vec<_>>())?;
-    let new = recode(DataType::F16, old.into_iter().map(|scale| scale * factor))?;
-    scales.iter_mut().zip(new.chunks(place.len())).for_each(|(scale, new)| scale.copy_from_slice(new));
-    Ok(())
-}
-
-fn decoded(data_type: DataType, bytes: &[u8]) -> Result<Vec<f32>, oxherd_quant::Error> {
-    let mut values = vec![0.0; bytes.len() / data_type.block_bytes()];
-    decode(data_type, bytes, &mut values).map(|()| values)
 }
 
 fn recode(data_type: DataType, values: impl Iterator<Item = f32>) -> Result<Vec<u8>, oxherd_quant::Error> {

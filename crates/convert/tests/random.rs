@@ -15,7 +15,7 @@ use tempfile::TempDir;
 use crate::{family::cpu, oracle::cases, steps::run};
 
 pub fn types(mix: &str) -> Types {
- mix.parse::<Mix>().unwrap().into()
+    mix.parse::<Mix>().unwrap().into()
 }
 
 pub fn write(config: &Value, types: &Types, seed: u64, output: &Path) -> Result<Gguf, Error> {
@@ -43,12 +43,16 @@ fn deviation(values: &[f32]) -> f32 {
 #[test]
 fn every_fixture_configuration_gives_a_model_with_sane_states() {
     let scratch = TempDir::new().unwrap();
-    let folder = env::var_os("OXHERD_KEEP").map_or(scratch.path().to_owned(), |kept| Path::new(&kept).join("random"));
+    let folder =
+        env::var_os("OXHERD_KEEP").map_or(scratch.path().to_owned(), |kept| Path::new(&kept).join("random"));
     fs::create_dir_all(&folder).unwrap();
-    let paths = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/families")).unwrap().map(|file| file.unwrap().path());
+    let paths = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/families"))
+        .unwrap()
+        .map(|file| file.unwrap().path());
     for path in paths.filter(|path| path.extension().is_some_and(|kind| kind == "jsonl")) {
         for case in cases(&fs::read_to_string(&path).unwrap()) {
-            let name = format!("{}.{}.gguf", path.file_stem().unwrap().display(), case["name"].as_str().unwrap());
+            let name =
+                format!("{}.{}.gguf", path.file_stem().unwrap().display(), case["name"].as_str().unwrap());
             let file = write(&case["config"], &types("Q4_K_M"), 1, &folder.join(&name)).expect(&name);
             let tokens: Vec<u32> = serde_json::from_value(case["tokens"].clone()).unwrap();
             let size = deviation(&run(&cpu(), &model(&file), HIDDEN, &[&tokens], 512)[0]);
@@ -75,7 +79,8 @@ fn matrices_of_every_type_keep_the_size_of_their_input() {
 fn the_medium_mix_and_its_fallbacks() {
     let folder = TempDir::new().unwrap();
     for (inner, [more, less]) in [(256, [Q6K, Q4K]), (96, [Q8_0, Q5_0]), (70, [F16, F16])] {
-        let file = write(&llama(8, inner), &types("q4_k_m"), 1, &folder.path().join(inner.to_string())).unwrap();
+        let file =
+            write(&llama(8, inner), &types("q4_k_m"), 1, &folder.path().join(inner.to_string())).unwrap();
         let of = |name: &str| file.tensor(&format!("{name}.weight")).unwrap().data_type;
         let down = [0, 1, 2, 3, 4, 5, 6, 7].map(|layer| of(&format!("blk.{layer}.ffn_down")));
         assert_eq!(down, [more, less, less, more, less, less, more, more]);
@@ -89,8 +94,11 @@ fn the_seed_decides_the_bytes_and_bad_input_is_refused() {
     let folder = TempDir::new().unwrap();
     let (config, output) = (folder.path().join("small.json"), folder.path().join("out.gguf"));
     fs::write(&config, llama(1, 2048).to_string()).unwrap();
-    let to = |output: &Path, mix, seed| random(&config, output, &types(mix), seed, &mut |_, _| ControlFlow::Continue(()));
-    let tail = |seed| to(&output, "Q8_0", seed).map(|()| fs::read(&output).unwrap().split_off(10_000)).unwrap();
+    let to = |output: &Path, mix, seed| {
+        random(&config, output, &types(mix), seed, &mut |_, _| ControlFlow::Continue(()))
+    };
+    let tail =
+        |seed| to(&output, "Q8_0", seed).map(|()| fs::read(&output).unwrap().split_off(10_000)).unwrap();
     assert!(tail(1) == tail(1) && tail(1) != tail(2));
     assert!(matches!(to(&config, "Q8_0", 1), Err(Error::OutputIsInput(_))));
     assert!(matches!(write(&llama(4096, 1 << 24), &types("F32"), 1, &output), Err(Error::TooLarge { .. })));

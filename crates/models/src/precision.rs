@@ -47,7 +47,10 @@ pub(crate) fn uses(network: &Network) -> HashMap<&str, Use> {
         };
         node.op.weights(|id, role| {
             let role = if positions { Role::Vector } else { role };
-            uses.insert(network.weights()[id.0].name.as_str(), Use { role, multiplies: multiplier == Some(id) });
+            uses.insert(
+                network.weights()[id.0].name.as_str(),
+                Use { role, multiplies: multiplier == Some(id) },
+            );
         });
     }
     uses
@@ -79,7 +82,9 @@ pub fn quantizable(metadata: &Metadata, tensors: &[Tensor]) -> Result<Vec<bool>,
     let each = tensors.iter().map(|Tensor { name, shape, .. }| {
         let role = match supply.taken.contains(name) {
             true => role(name),
-            false => by_kind.get(&kind(name)).copied().unwrap_or(name.ends_with(".weight").then_some(Role::Matrix)),
+            false => {
+                by_kind.get(&kind(name)).copied().unwrap_or(name.ends_with(".weight").then_some(Role::Matrix))
+            }
         };
         !is_exact(name, shape, role) && !keeps_its_type(name)
     });

@@ -30,7 +30,7 @@ pub use data_type::DataType;
 pub use decode::decode;
 pub use encode::{encode, encode_weighted};
 pub use error::Error;
-pub use random::random_blocks;
+pub use random::{random_blocks, random_blocks_of_size};
 
 /// How many 16-bit floats are staged on the stack at once, since file bytes may be unaligned.
 const STAGE_LEN: usize = 1024;

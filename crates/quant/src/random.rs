@@ -11,6 +11,16 @@ const DEVIATION: f32 = 1.0 / 32.0;
 /// Codes and group scales cover their full range. The decoded values are finite, with a mean near
 /// zero and a standard deviation near 1/32. The bytes are the same on every platform.
 pub fn random_blocks(data_type: DataType, len_values: usize, seed: u64) -> Result<Vec<u8>, Error> {
+    random_blocks_of_size(data_type, len_values, seed, DEVIATION)
+}
+
+/// Like [`random_blocks`], with a standard deviation near `size`.
+pub fn random_blocks_of_size(
+    data_type: DataType,
+    len_values: usize,
+    seed: u64,
+    size: f32,
+) -> Result<Vec<u8>, Error> {
     use DataType::*;
     let mut bytes = vec![0; data_type.row_bytes(len_values)?];
     let mut random = SplitMix64(seed);
@@ -18,23 +28,27 @@ pub fn random_blocks(data_type: DataType, len_values: usize, seed: u64) -> Resul
     // them, for the types that store an offset.
     let (deviation, centre) = match data_type {
         F32 | F16 | BF16 | F8E4M3 => {
-            let bound = DEVIATION * 3f32.sqrt();
+            let bound = size * 3f32.sqrt();
             let values: Vec<f32> = (0..len_values).map(|_| bound * random.signed_unit()).collect();
             return encode(data_type, &values, &mut bytes).map(|()| bytes);
         }
         MXFP4 => {
-            // Doubled codes have a deviation of 5.9, so these exponents give 0.023 and 0.046.
+            // Doubled codes have a deviation of 5.9, so the exponents 120 and 121 give 0.023 and 0.046.
+            let lower = (120.0 + (size / DEVIATION).log2()).round().clamp(0.0, 253.0) as u8;
             for block in bytes.as_chunks_mut::<17>().0 {
                 block.fill_with(|| random.next() as u8);
-                block[0] = 120 + u8::from(block[0] < 72);
+                block[0] = lower + u8::from(block[0] < 72);
             }
             return Ok(bytes);
         }
         NVFP4 => {
-            // These scales give deviations from 0.011 to 0.046.
+            // At the usual size, these scales give deviations from 0.011 to 0.046. None is ever zero.
+            let mut scales = [0; 7];
+            let steps = [2.0, 3.0, 4.0, 5.0, 6.0, 7.0, 8.0].map(|steps| (steps * size / DEVIATION).max(1.0));
+            encode(F8E4M3, &steps.map(|steps| steps / 512.0), &mut scales)?;
             for block in bytes.as_chunks_mut::<36>().0 {
                 block.fill_with(|| random.next() as u8);
-                block[..4].iter_mut().for_each(|scale| *scale = 2 + *scale % 7);
+                block[..4].iter_mut().for_each(|scale| *scale = scales[usize::from(*scale % 7)]);
             }
             return Ok(bytes);
         }
@@ -67,7 +81,7 @@ pub fn random_blocks(data_type: DataType, len_values: usize, seed: u64) -> Resul
     for block in bytes.chunks_exact_mut(data_type.block_bytes()) {
         // Scales of both signs, as real files have, also cancel the bias of codes such as -8..=7.
         let draw = random.signed_unit();
-        let scale = DEVIATION / deviation * (0.75 + 0.5 * draw.abs()).copysign(draw);
+        let scale = size / deviation * (0.75 + 0.5 * draw.abs()).copysign(draw);
         if data_type == IQ1M {
             set_iq1_m_scale(block, f16::from_f32(scale));
         }

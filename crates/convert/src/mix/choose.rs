@@ -119,7 +119,9 @@ impl Types {
         let values = names().filter(|name| part_of(name, false) == Part::Value).count();
         let (outline, tied) = (Outline::new(metadata, values, weighted)?, names().all(|name| name != OUTPUT));
         let mut order: Vec<_> = tensors.iter().enumerate().filter(|(_, (_, rounded))| *rounded).collect();
-        if let Some(idle) = self.by_name.iter().find(|rule| !order.iter().any(|(_, (it, _))| rule.matches(&it.name))) {
+        if let Some(idle) =
+            self.by_name.iter().find(|rule| !order.iter().any(|(_, (it, _))| rule.matches(&it.name)))
+        {
             return Err(Error::IdlePattern(idle.pattern.to_string()));
         }
         // Some rules count matrices, so their order must not depend on the file's.
@@ -169,7 +171,8 @@ impl Outline {
         };
         let heads = in_first_layer("attention.head_count")?.unwrap_or(0);
         let sharing = heads.checked_div(in_first_layer("attention.head_count_kv")?.unwrap_or(heads));
-        let large = layers == 80 && (architecture == "qwen2" || architecture == "llama" && sharing != Some(1));
+        let large =
+            layers == 80 && (architecture == "qwen2" || architecture == "llama" && sharing != Some(1));
         let experts = in_first_layer("expert_count")?.unwrap_or(0);
         let large = large && !(architecture == "llama" && experts == 8);
         Ok(Self { layers, experts, grouped: sharing >= Some(4), large, weighted, values })
@@ -221,7 +224,7 @@ fn part_of(name: &str, tied: bool) -> Part {
 }
 
 /// The `N` of a name that starts with `blk.N.`.
-pub fn layer_of(name: &str) -> Option<usize> {
+fn layer_of(name: &str) -> Option<usize> {
     name.strip_prefix("blk.")?.split_once('.')?.0.parse().ok()
 }
 

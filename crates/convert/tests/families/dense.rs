@@ -34,7 +34,11 @@ fn qwen2() {
     case.notices_the_other_pairing();
     case.notices_key("rope.scaling.type", "none");
     let windowed = case.with_option("/use_sliding_window", true).unwrap();
-    windowed.with_option("/sliding_window", 16).unwrap().refuses_option("/max_window_layers", 1, "a window of 16");
+    windowed.with_option("/sliding_window", 16).unwrap().refuses_option(
+        "/max_window_layers",
+        1,
+        "a window of 16",
+    );
 }
 
 #[test]
@@ -83,9 +87,13 @@ fn bitnet() {
     case.refuses_option("/quantization_config/quantization_mode", "offline", "already quantized");
 
     // Older files keep -1, 0 and 1 in each matrix, and its step in a tensor of its own.
-    let data = |values: &[f32]| TensorData::from_bytes(values.iter().flat_map(|value| value.to_le_bytes()).collect());
+    let data = |values: &[f32]| {
+        TensorData::from_bytes(values.iter().flat_map(|value| value.to_le_bytes()).collect())
+    };
     let mut scales = Vec::new();
-    for tensor in case.tensors.iter_mut().filter(|tensor| tensor.name.starts_with("blk.") && tensor.shape.len() == 2) {
+    for tensor in
+        case.tensors.iter_mut().filter(|tensor| tensor.name.starts_with("blk.") && tensor.shape.len() == 2)
+    {
         let mut values = vec![0.0; tensor.shape.iter().product()];
         decode(tensor.data_type, tensor.data.bytes().unwrap(), &mut values).unwrap();
         let step = values.iter().copied().fold(0.0, f32::max);

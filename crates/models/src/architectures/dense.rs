@@ -8,5 +8,11 @@ mod qwen;
 
 use super::Architecture;
 
-pub const ALL: &[Architecture] =
-    &[llama::ARCHITECTURE, qwen::QWEN2, qwen::QWEN3, gpt2::ARCHITECTURE, bloom::ARCHITECTURE, bitnet::ARCHITECTURE];
+pub const ALL: &[Architecture] = &[
+    llama::ARCHITECTURE,
+    qwen::QWEN2,
+    qwen::QWEN3,
+    gpt2::ARCHITECTURE,
+    bloom::ARCHITECTURE,
+    bitnet::ARCHITECTURE,
+];

@@ -60,7 +60,9 @@ fn error(common: &Value, case: &Value, without: &str) -> Result<f32, Error> {
     };
     let mut supply = |request: &TensorRequest| {
         let TensorRequest { name, shape, required } = request.clone();
-        let present = required || names(&case["optional"]).any(|end| end != without && name.ends_with(end));
+        let listed = names(&case["optional"]).any(|end| end != without && name.ends_with(end));
+        // llama.cpp's `llama` takes no bias on the logits.
+        let present = required || (listed && name != "output.bias");
         let bytes = weights(&name, shape.iter().product()).into_iter().flat_map(f32::to_le_bytes).collect();
         present.then(|| Tensor { name, data_type: DataType::F32, shape, data: TensorData::from_bytes(bytes) })
     };

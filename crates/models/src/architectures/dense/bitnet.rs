@@ -25,20 +25,27 @@ fn build(model: &mut Loader) -> Result<(), Error> {
     let activation = match model.keys.get(ACTIVATION)?.unwrap_or("silu") {
         "silu" => Activation::Silu,
         "relu2" => Activation::ReluSquared,
-        other => return Err(Error::unsupported(model.keys.name(ACTIVATION), format!("the activation {other:?}"))),
+        other => {
+            return Err(Error::unsupported(model.keys.name(ACTIVATION), format!("the activation {other:?}")));
+        }
     };
     let norm = Normalization::rms(model)?;
     let (rotary, inner_norm) = (Some(Rotary::new(model, Pairing::Halves)?), Some(norm));
     let layers = Layer::each(model, |layer| {
         let mixer = Attention { rotary, inner_norm, ..Attention::new(model, layer)? };
-        Ok(Layer::new(norm, mixer, FeedForward { inner_norm, ..FeedForward::gated(model, layer, activation)? }))
+        Ok(Layer::new(
+            norm,
+            mixer,
+            FeedForward { inner_norm, ..FeedForward::gated(model, layer, activation)? },
+        ))
     })?;
     Decoder::new(norm).build(model, &layers).map(drop)
 }
 
 fn import(config: &Config, map: &mut Mapping) -> Result<(), Error> {
     let first = map.model_type == FIRST;
-    let later = Defaults { key_value_heads: Some(5), epsilon: 1e-5, rotary_base: 500_000.0, ..Defaults::LLAMA };
+    let later =
+        Defaults { key_value_heads: Some(5), epsilon: 1e-5, rotary_base: 500_000.0, ..Defaults::LLAMA };
     map.decoder(config, if first { &Defaults::LLAMA } else { &later })?;
     config.refuse_activation_but(&["silu", "relu2"])?;
     if config.text("hidden_act")?.map_or(!first, |name| name == "relu2") {
@@ -54,7 +61,9 @@ fn import(config: &Config, map: &mut Mapping) -> Result<(), Error> {
     if let Some(options) = config.section("quantization_config")? {
         options.refuse_unless("use_rms_norm", false, "a norm within each product")?;
         options.refuse("modules_to_not_convert", "matrices that are not ternary")?;
-        if options.text("quantization_mode")? == Some("online") && options.text("linear_class")? == Some("autobitlinear") {
+        if options.text("quantization_mode")? == Some("online")
+            && options.text("linear_class")? == Some("autobitlinear")
+        {
             rounded |= map.accept_quantization(config, "bitnet")?;
         }
     }

@@ -11,8 +11,12 @@ use crate::{
     loader::Loader,
 };
 
-pub const ARCHITECTURE: Architecture =
-    Architecture { name: "bloom", build, classes: &[("BloomForCausalLM", "bloom"), ("BloomModel", "bloom")], import };
+pub const ARCHITECTURE: Architecture = Architecture {
+    name: "bloom",
+    build,
+    classes: &[("BloomForCausalLM", "bloom"), ("BloomModel", "bloom")],
+    import,
+};
 
 const MAX_BIAS: f32 = 8.0;
 /// What BLOOM was trained on. Most of its checkpoints do not say.
@@ -35,7 +39,11 @@ fn build(model: &mut Loader) -> Result<(), Error> {
 }
 
 fn import(config: &Config, map: &mut Mapping) -> Result<(), Error> {
-    config.refuse_unless("apply_residual_connection_post_layernorm", false, "residuals from after the norms")?;
+    config.refuse_unless(
+        "apply_residual_connection_post_layernorm",
+        false,
+        "residuals from after the norms",
+    )?;
     let width = config.size_under(&["n_embed", "hidden_size"], MAX_SIZE)?;
     let heads = config.size_under(&["n_head", "num_attention_heads"], MAX_SIZE)?;
     for (key, size) in [
@@ -57,7 +65,9 @@ fn import(config: &Config, map: &mut Mapping) -> Result<(), Error> {
     // The checkpoint keeps each head's query, key and value together.
     let head = width / heads;
     let apart = |source: Source, axis| {
-        source.pick(axis, 3 * width, 3 * width, move |row| (row % width / head * 3 + row / width) * head + row % head)
+        source.pick(axis, 3 * width, 3 * width, move |row| {
+            (row % width / head * 3 + row / width) * head + row % head
+        })
     };
     map.linear_with("blk.#.attn_qkv", "transformer.h.#.self_attention.query_key_value", true, apart);
     for (name, stored) in [

@@ -17,7 +17,11 @@ pub const ARCHITECTURE: Architecture =
 fn build(model: &mut Loader) -> Result<(), Error> {
     let norm = Normalization::layer(model)?;
     let layers = Layer::each(model, |layer| {
-        Ok(Layer::new(norm, Attention::new(model, layer)?, FeedForward::plain(model, layer, Activation::Gelu)?))
+        Ok(Layer::new(
+            norm,
+            Attention::new(model, layer)?,
+            FeedForward::plain(model, layer, Activation::Gelu)?,
+        ))
     })?;
     Decoder { positions: true, ..Decoder::new(norm) }.build(model, &layers).map(drop)
 }
@@ -50,9 +54,12 @@ fn import(config: &Config, map: &mut Mapping) -> Result<(), Error> {
     map.linear("blk.#.ffn_norm", "transformer.h.#.ln_2", true);
     // Its matrices have a row for each input.
     let transposed = |source: Source, axis| if axis == ROWS { source.transpose() } else { source };
-    for (name, stored) in
-        [("attn_qkv", "attn.c_attn"), ("attn_output", "attn.c_proj"), ("ffn_up", "mlp.c_fc"), ("ffn_down", "mlp.c_proj")]
-    {
+    for (name, stored) in [
+        ("attn_qkv", "attn.c_attn"),
+        ("attn_output", "attn.c_proj"),
+        ("ffn_up", "mlp.c_fc"),
+        ("ffn_down", "mlp.c_proj"),
+    ] {
         map.linear_with(&format!("blk.#.{name}"), &format!("transformer.h.#.{stored}"), true, transposed);
     }
     map.linear("output_norm", "transformer.ln_f", true);

@@ -5,7 +5,10 @@ use oxherd_graph::{Activation, Pairing};
 use super::Architecture;
 use crate::{
     Error,
-    blocks::{Attention, Decoder, FeedForward, Layer, Normalization, Rotary, experts::{ExpertSizes, MAX_EXPERTS, MixtureOfExperts}},
+    blocks::{
+        Attention, Decoder, FeedForward, Layer, Normalization, Rotary,
+        experts::{ExpertSizes, MAX_EXPERTS, MixtureOfExperts},
+    },
     checkpoint::{Config, Defaults, Mapping, Source},
     keys::MAX_SIZE,
     loader::Loader,
@@ -51,7 +54,8 @@ fn import(config: &Config, map: &mut Mapping) -> Result<(), Error> {
     }
     if map.model_type == "mixtral" {
         let count = config.size_under(&["num_local_experts", "num_experts"], MAX_EXPERTS)?;
-        let (used, width) = (config.size("num_experts_per_tok", count)?, config.size("intermediate_size", MAX_SIZE)?);
+        let (used, width) =
+            (config.size("num_experts_per_tok", count)?, config.size("intermediate_size", MAX_SIZE)?);
         map.experts_named(ExpertSizes { count, used, width }, "block_sparse_moe", ["w1", "w3", "w2"]);
     }
     let bias = config.flag("attention_bias", false)?;

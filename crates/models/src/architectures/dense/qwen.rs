@@ -57,7 +57,8 @@ fn score(model: &mut Loader, hidden: ValueId) -> Result<(), Error> {
 fn import(config: &Config, map: &mut Mapping) -> Result<(), Error> {
     let third = map.model_type == "qwen3";
     let key_value_heads = (!config.is_null("num_key_value_heads")).then_some(32);
-    let defaults = Defaults { context: 32_768, key_value_heads, head_width: third.then_some(128), ..Defaults::LLAMA };
+    let defaults =
+        Defaults { context: 32_768, key_value_heads, head_width: third.then_some(128), ..Defaults::LLAMA };
     let sizes = map.decoder(config, &defaults)?;
     config.refuse_activation_but(&["silu", "swish"])?;
     let windowed = match config.texts("layer_types")? {
@@ -70,12 +71,15 @@ fn import(config: &Config, map: &mut Mapping) -> Result<(), Error> {
 
     // Embedders and classifiers are saved with no output matrix, and some with no prefix.
     let class = config.kind()?;
-    let headless = class == CLASSIFIER || class.ends_with("Model") || config.side_file("modules.json")?.is_some();
+    let headless =
+        class == CLASSIFIER || class.ends_with("Model") || config.side_file("modules.json")?.is_some();
     let bias = !third || config.flag("attention_bias", false)?;
     map.llama_names(false, false, headless || config.flag("tie_word_embeddings", false)?);
-    for (name, stored, bias) in [("q", "q", bias), ("k", "k", bias), ("v", "v", bias), ("output", "o", third && bias)] {
- map.linear(&format!("blk.#.attn_{name}"), &format!("model.layers.#.self_attn.{stored}_proj"), bias);
-}
+    for (name, stored, bias) in
+        [("q", "q", bias), ("k", "k", bias), ("v", "v", bias), ("output", "o", third && bias)]
+    {
+        map.linear(&format!("blk.#.attn_{name}"), &format!("model.layers.#.self_attn.{stored}_proj"), bias);
+    }
     map.alias("model.", "");
     if class != CLASSIFIER {
         return map.pooling(config);
@@ -86,7 +90,9 @@ fn import(config: &Config, map: &mut Mapping) -> Result<(), Error> {
         labels.push(name.to_owned());
     }
     if labels.is_empty() {
-        labels.extend((0..config.optional_size("num_labels", 2)?.unwrap_or(2)).map(|index| format!("LABEL_{index}")));
+        labels.extend(
+            (0..config.optional_size("num_labels", 2)?.unwrap_or(2)).map(|index| format!("LABEL_{index}")),
+        );
     }
     map.set("classifier.output_labels", labels);
     map.set("pooling_type", Pooling::Rank as u32);
