@@ -6,6 +6,8 @@ types.txt     a line for each type: id, name, values in a block, bytes in a bloc
 grids.i8      the entries of the IQ types' grids, one grid after another
 TYPE.decoded  blocks, then the f32 values that they decode to
 TYPE.encoded  the blocks that values.f32 encodes to
+weights.f32   rows of 512 like a model's, then a row of their columns' importance
+errors.txt    a line for each searched type: llama.cpp's squared error on those, plain and weighted
 """
 
 from pathlib import Path
@@ -103,6 +105,16 @@ def values_to_encode(rng: np.random.Generator) -> npt.NDArray[np.float32]:
     return values
 
 
+def errors(rows: npt.NDArray[np.float32], importance: npt.NDArray[np.float32]) -> str:
+    lines = []
+    for name in sorted({*SCALES, "MXFP4", "NVFP4"} - {"Q8_0"}):
+        # Three types cannot be made without weights.
+        even = np.ones_like(importance) if name in ["IQ1_S", "IQ2_XXS", "IQ2_XS"] else None
+        plain, weighted = (to_f32(name, ggml.encode(name, rows, w)) - rows for w in [even, importance])
+        lines.append(f"{name} {np.sum(plain**2):.5e} {np.sum(importance * weighted**2):.5e}\n")
+    return "".join(lines)
+
+
 def main() -> None:
     rng = np.random.default_rng(1)
     OUT.mkdir(parents=True, exist_ok=True)
@@ -119,6 +131,10 @@ def main() -> None:
         encoded = gguf.quantize(values, gguf.GGMLQuantizationType[name])
         (OUT / f"{name}.encoded").write_bytes(encoded.tobytes())
     (OUT / "F8_E4M3.encoded").write_bytes(ggml.encode("F8_E4M3", values.clip(-448, 448)).tobytes())
+    rows = (0.03 * rng.standard_t(8, (16, 512))).astype(np.float32)
+    importance = rng.lognormal(0, 1, 512).astype(np.float32)
+    (OUT / "weights.f32").write_bytes(rows.tobytes() + importance.tobytes())
+    (OUT / "errors.txt").write_text(errors(rows, importance))
 
 
 if __name__ == "__main__":

@@ -19,6 +19,18 @@ pub fn unpack<const BITS: usize, const RUN: usize, const N: usize>(bytes: &[u8])
     codes
 }
 
+/// Adds the field that holds `BITS` bits of each code, from bit `from` up, to the start of `bytes`.
+#[inline(always)]
+pub fn pack<const BITS: usize, const RUN: usize>(codes: &[u8], from: u32, bytes: &mut [u8]) {
+    for (codes, run) in codes.chunks_exact(RUN * 8 / BITS).zip(bytes.as_chunks_mut::<RUN>().0) {
+        for (i, codes) in codes.as_chunks::<RUN>().0.iter().enumerate() {
+            for (byte, code) in run.iter_mut().zip(codes) {
+                *byte |= (code >> from & ((1 << BITS) - 1)) << (i * BITS);
+            }
+        }
+    }
+}
+
 /// Codes whose lowest `bits` bits come from one field, and the rest from another.
 #[inline(always)]
 pub fn join<const N: usize>(mut low: [u8; N], bits: u32, high: [u8; N]) -> [u8; N] {

@@ -124,7 +124,7 @@ impl DataType {
 
     /// Whether [`encode`](crate::encode) takes this type.
     pub const fn can_encode(self) -> bool {
-        matches!(self, Self::F32 | Self::F16 | Self::BF16 | Self::F8E4M3 | Self::Q8_0)
+        self.can_decode()
     }
 
     /// Whether the type is too coarse for a model's layers without an importance matrix.

@@ -1,7 +1,11 @@
+use fearless_simd::Level;
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 
+use crate::bits::halves;
 use crate::fp8::{E4M3_MAX, to_e4m3};
+use crate::recipes::{Pack, recipe};
+use crate::search::Rows;
 use crate::{DataType, Error, STAGE_LEN};
 
 /// Encodes `values` into `bytes`, which must be exactly their size.
@@ -29,7 +33,10 @@ pub fn encode_weighted(
         if !values.len().is_multiple_of(importance.len()) {
             return Err(Error::ImportanceLength { len: values.len(), columns: importance.len() });
         }
-        if let Some(column) = importance.iter().position(|weight| !(0.0..=f32::MAX).contains(weight)) {
+        let valid = |weight: &f32| (*weight >= 0.0) & (*weight <= f32::MAX);
+        if !importance.iter().fold(true, |all, weight| all & valid(weight))
+            && let Some(column) = importance.iter().position(|weight| !valid(weight))
+        {
             return Err(Error::Importance { column, weight: importance[column] });
         }
     }
@@ -49,8 +56,51 @@ pub fn encode_weighted(
         DataType::Q8_0 => {
             values.as_chunks().0.iter().zip(bytes.as_chunks_mut().0).try_for_each(|(v, b)| q8_0(v, b))
         }
-        _ => Err(Error::CannotEncode(data_type)),
+        _ => searched(Level::new(), data_type, values, importance, bytes),
     }
+}
+
+/// Encodes a type whose scales are found by search, on the instruction set `level`.
+fn searched(
+    level: Level,
+    data_type: DataType,
+    values: &[f32],
+    importance: Option<&[f32]>,
+    bytes: &mut [u8],
+) -> Result<(), Error> {
+    let recipe = recipe(data_type).ok_or(Error::CannotEncode(data_type))?;
+    within(data_type, values, recipe.search.capacity())?;
+    bytes.fill(0);
+    let (size, parts) = (data_type.block_bytes(), data_type.block_len() / recipe.group_len);
+    let groups = if let Pack::Blocks(_) = recipe.pack { parts } else { 1 };
+    let rows = Rows { values, importance, group_len: recipe.group_len, groups, aim: recipe.aim };
+    let (places, mut done) = (halves(data_type), 0);
+    recipe.search.run(level, &rows, &mut |block| {
+        match recipe.pack {
+            Pack::Blocks(pack) => {
+                let bytes = &mut bytes[done * size..][..size];
+                pack(&block, bytes);
+                for (&at, factor) in places.iter().zip(block.factors) {
+                    bytes[at..at + 2].copy_from_slice(&f16::from_f32(factor).to_le_bytes());
+                }
+            }
+            Pack::Groups(pack) => pack(&block, done % parts, &mut bytes[done / parts * size..][..size]),
+        }
+        done += 1;
+    });
+    Ok(())
+}
+
+/// Refuses NaNs, and magnitudes above `largest`.
+fn within(data_type: DataType, values: &[f32], largest: f32) -> Result<(), Error> {
+    let fits = |value: &f32| value.abs() <= largest;
+    // A fold has no early exit, so it vectorizes.
+    if !values.iter().fold(true, |all, value| all & fits(value))
+        && let Some(&value) = values.iter().find(|value| !fits(value))
+    {
+        return Err(Error::OutOfRange { data_type, value });
+    }
+    Ok(())
 }
 
 fn narrow<H: Copy + Default>(values: &[f32], bytes: &mut [u8], to_bytes: impl Fn(H) -> [u8; 2])
@@ -83,9 +133,7 @@ fn f16_values(values: &[f32], bytes: &mut [u8]) -> Result<(), Error> {
 
 fn f8_values(values: &[f32], bytes: &mut [u8]) -> Result<(), Error> {
     // Up to half a step above the largest value still rounds to it.
-    if let Some(&value) = values.iter().find(|value| !(..=E4M3_MAX + 16.0).contains(&value.abs())) {
-        return Err(Error::OutOfRange { data_type: DataType::F8E4M3, value });
-    }
+    within(DataType::F8E4M3, values, E4M3_MAX + 16.0)?;
     for (byte, &value) in bytes.iter_mut().zip(values) {
         *byte = to_e4m3(value);
     }
@@ -116,4 +164,42 @@ fn round_to_byte(value: f32) -> u8 {
     let tie_went_down = value.abs() - (shifted - SHIFT) == 0.5;
     let magnitude = shifted.to_bits().wrapping_add(u32::from(tie_went_down));
     (if value < 0.0 { magnitude.wrapping_neg() } else { magnitude }) as u8
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{decode, random_blocks};
+
+    #[test]
+    fn every_instruction_set_gives_the_same_bytes() {
+        let mut values = vec![0.0; 4096];
+        decode(DataType::Q6K, &random_blocks(DataType::Q6K, 4096, 1).unwrap(), &mut values).unwrap();
+        let importance: Vec<f32> = values[..512].iter().map(|value| value * value).collect();
+        // Zeros of both signs, among other values and alone, and denormals.
+        for (i, value) in values[..1024].iter_mut().enumerate() {
+            *value =
+                [0.0 * *value, value.max(0.0 * *value), value.min(0.0 * *value), 1e-38 * *value][i / 256];
+        }
+        let best = Level::new();
+        let mut others = vec![Level::baseline()];
+        #[cfg(target_arch = "x86_64")]
+        others.extend(
+            [best.as_avx2().map(Level::Avx2), best.as_sse4_2().map(Level::Sse4_2)].into_iter().flatten(),
+        );
+        others.push(best);
+        for data_type in DataType::ALL.into_iter().filter(|&t| recipe(t).is_some()) {
+            for importance in [None, Some(&importance[..])] {
+                let on = |level| {
+                    let mut bytes = vec![0; data_type.row_bytes(values.len()).unwrap()];
+                    searched(level, data_type, &values, importance, &mut bytes).unwrap();
+                    bytes
+                };
+                let expected = on(best);
+                for &level in &others {
+                    assert!(on(level) == expected, "{data_type} on {level:?}");
+                }
+            }
+        }
+    }
 }

@@ -23,7 +23,10 @@ mod decode;
 mod encode;
 mod error;
 mod fp8;
+mod pack;
 mod random;
+mod recipes;
+mod search;
 
 pub use check::check;
 pub use data_type::DataType;

@@ -1,8 +1,14 @@
 //! Tests against the fixtures of `scripts/quant_fixtures.py`, and of the crate's own properties.
 
+mod searching;
+
 use oxherd_quant::{DataType, Error, check, decode, encode, random_blocks};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
+
+/// The types that are encoded by rounding alone.
+const DIRECT: [DataType; 5] =
+    [DataType::F32, DataType::F16, DataType::BF16, DataType::F8E4M3, DataType::Q8_0];
 
 fn fixture(name: &str) -> Vec<u8> {
     std::fs::read(format!("{}/tests/data/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap()
@@ -68,7 +74,7 @@ fn the_grids_are_the_formats() {
 #[test]
 fn encoding_gives_the_same_bytes() {
     let values = floats(&fixture("values.f32"));
-    for t in DataType::ALL.into_iter().filter(|t| t.can_encode()) {
+    for t in DIRECT {
         let bound = if t == DataType::F8E4M3 { 448.0 } else { f32::MAX };
         let values: Vec<f32> = values.iter().map(|value| value.clamp(-bound, bound)).collect();
         assert_eq!(encoded(t, &values).unwrap(), fixture(&format!("{t}.encoded")), "{t}");
