@@ -4,6 +4,6 @@ mod dense;
 mod encoders;
 mod experts;
 mod hybrid;
-mod qwen4exp;
 mod recurrent;
+mod sparse;
 mod windowed;

@@ -5,6 +5,7 @@ mod encoders;
 mod experts;
 mod hybrid;
 mod recurrent;
+mod sparse;
 mod windowed;
 
 use crate::{
@@ -15,7 +16,7 @@ use crate::{
 
 /// Each family lists its own.
 fn all() -> impl Iterator<Item = &'static Architecture> {
-    [dense::ALL, windowed::ALL, experts::ALL, hybrid::ALL, recurrent::ALL, encoders::ALL]
+    [dense::ALL, windowed::ALL, experts::ALL, hybrid::ALL, sparse::ALL, recurrent::ALL, encoders::ALL]
         .into_iter()
         .flatten()
 }

@@ -1,1 +1,0 @@
-//! The cases of `scripts/qwen4exp_fixture.py`.
