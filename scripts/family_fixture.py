@@ -58,7 +58,9 @@ def shapes_of(case: Case, folder: Path) -> Shapes:
     if isinstance(case.tensors, dict):
         return case.tensors
     model_class(case)(transformers.AutoConfig.from_pretrained(folder)).save_pretrained(folder / "saved")
-    saved = {name: list(tensor.shape) for name, tensor in load_file(folder / "saved/model.safetensors").items()}
+    saved = {
+        name: list(tensor.shape) for name, tensor in load_file(folder / "saved/model.safetensors").items()
+    }
     return case.tensors(saved) if case.tensors else saved
 
 
@@ -122,7 +124,11 @@ def record(case: Case) -> dict[str, Any]:
             expected = summary(outputs)
     kept = ["name", "config", "output", "score_place", "seed", "files", "oracle", "not_in_llama_cpp"]
     listed = [[*json.loads(form), numbers] for form, numbers in groups.items()]
-    return {key: getattr(case, key) for key in kept} | {"tokens": tokens, "tensors": listed, "expected": expected}
+    return {key: getattr(case, key) for key in kept} | {
+        "tokens": tokens,
+        "tensors": listed,
+        "expected": expected,
+    }
 
 
 def write(family: str, cases: Iterable[Case]) -> None:

@@ -57,14 +57,18 @@ impl LatentSizes {
     }
 
     /// Each head's matrices from a query to the latent, and from the latent to a value.
-    fn matrices(self, model: &mut Loader) -> Result<[WeightId; 2], Error> {
+    fn matrices(self, model: &mut Loader, latent: ValueId) -> Result<[WeightId; 2], Error> {
         let Self { heads, rank, content, value, .. } = self;
         if self.split {
             let keys = model.weight("attn_k_b.weight", &[content, rank, heads])?;
             return Ok([keys, model.weight("attn_v_b.weight", &[rank, value, heads])?]);
         }
         let both = model.tensor("attn_kv_b.weight", &[rank, heads * (content + value)])?;
-        Ok(self.separate(&both)?.map(|weight| model.graph.weight(weight)))
+        let parts = self.separate(&both)?;
+        // Nothing reads this product, so it never runs. It shows quantizers what the file's matrix is for.
+        let whole = model.graph.weight(both);
+        model.graph.linear(latent, whole, None);
+        Ok(parts.map(|weight| model.graph.weight(weight)))
     }
 
     /// Takes `attn_kv_b` apart, with every value kept exactly. The values' rows are copied as they are.
@@ -135,7 +139,7 @@ impl Block for LatentAttention {
         model.graph.store(cache, keys, latent);
 
         let queries = self.project_queries(model, x)?;
-        let [to_latent, to_value] = self.sizes.matrices(model)?;
+        let [to_latent, to_value] = self.sizes.matrices(model, latent)?;
         let starts = (0..heads).map(|head| head * (content + turned));
         let contents = model.graph.gather(starts.clone().map(|start| (queries, start..start + content)));
         let contents = model.graph.block_linear(contents, to_latent);

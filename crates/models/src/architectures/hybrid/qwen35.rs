@@ -69,8 +69,7 @@ pub fn import(whole: &Config, map: &mut Mapping, key_value_heads: usize) -> Resu
         config.refuse("output_gate_type", "a gate other than SiLU")?;
     }
     map.set("rope.dimension_sections", sections(config)?);
-    map.recurrent_layers(config, sizes.layers, &["full_attention"])?;
-    map.gated_delta(config)?;
+    map.gated_delta(config, sizes.layers, &["full_attention"])?;
 
     let tied = whole.flag("tie_word_embeddings", false)? || config.flag("tie_word_embeddings", false)?;
     map.llama_names(config.flag("attention_bias", false)?, false, tied);

@@ -10,10 +10,13 @@ use super::{
 };
 use crate::{
     Error,
-    architectures::hybrid::qwen35,
+    architectures::hybrid::{
+        qwen35,
+        qwen35moe::{self, SHARED_WIDTH},
+    },
     blocks::{
         Attention, Block, Decoder, Normalization,
-        experts::{ExpertSizes, MAX_EXPERTS, MixtureOfExperts, SharedExpert},
+        experts::{ExpertSizes, MAX_EXPERTS},
         recurrent::GatedDelta,
         rotary::{Axes, RotarySettings},
     },
@@ -28,8 +31,6 @@ pub const ARCHITECTURE: Architecture = Architecture {
     classes: &[("Qwen4ExpForConditionalGeneration", "qwen4_exp"), ("Qwen4ExpForCausalLM", "qwen4_exp_text")],
     import,
 };
-
-const SHARED_WIDTH: &str = "expert_shared_feed_forward_length";
 
 fn build(model: &mut Loader) -> Result<(), Error> {
     let norm = Normalization::rms(model)?;
@@ -54,12 +55,7 @@ fn build(model: &mut Loader) -> Result<(), Error> {
             };
             Box::new(IndexedAttention { attention, indexers: indexers[layer] })
         };
-        let width = match model.keys.optional_layer_size(SHARED_WIDTH, layer)? {
-            Some(width) => width,
-            None => model.keys.layer_size("feed_forward_length", layer)?,
-        };
-        let shared = Some(SharedExpert { width, weighed: true });
-        let experts = MixtureOfExperts { shared, ..MixtureOfExperts::new(model, layer, Activation::Silu)? };
+        let experts = qwen35moe::experts(model, layer)?;
         x = model.within(&format!("blk.{layer}"), |model| {
             if let Some(n_grams) = n_grams.as_ref().filter(|n_grams| n_grams.layer == layer) {
                 x = n_grams.apply(model, &streams, x)?;
@@ -91,8 +87,7 @@ fn import(whole: &Config, map: &mut Mapping) -> Result<(), Error> {
         return Err(Error::unsupported(config.name("output_gate_type"), "a gate other than the sigmoid"));
     }
     map.set("rope.dimension_sections", qwen35::sections(config)?);
-    map.recurrent_layers(config, sizes.layers, &["full_attention", "indexed_attention"])?;
-    map.gated_delta(config)?;
+    map.gated_delta(config, sizes.layers, &["full_attention", "indexed_attention"])?;
     indexer::import(config, map, sizes.layers)?;
     ngrams::import(whole, map, sizes.width)?;
 

@@ -2,7 +2,7 @@
 
 use super::{
     GROUPS, INNER, MAX_TAPS, RANK, STATE, TAPS,
-    delta::{INTERVAL, RECURRENT_LAYERS, USUAL_INTERVAL},
+    delta::{INTERVAL, RECURRENT_LAYERS, USUAL_INTERVAL, periodic},
 };
 use crate::{
     Error,
@@ -72,16 +72,16 @@ impl Mapping {
         Ok((width, inner))
     }
 
-    /// Says which layers have the gated delta rule. `attention` has the other `layer_types` that are known.
-    pub fn recurrent_layers(
+    /// Says which layers have the gated delta rule.
+    fn recurrent_layers(
         &mut self,
         config: &Config,
         layers: usize,
         attention: &[&str],
-    ) -> Result<(), Error> {
+    ) -> Result<Vec<bool>, Error> {
         let interval = config.optional_size(INTERVAL, MAX_SIZE)?.unwrap_or(USUAL_INTERVAL);
         self.set(INTERVAL, interval as u32);
-        let Some(types) = config.texts("layer_types")? else { return Ok(()) };
+        let Some(types) = config.texts("layer_types")? else { return Ok(periodic(layers, interval)) };
         if types.len() != layers {
             let found = format!("a list of {}", types.len());
             return Err(Error::invalid(config.name("layer_types"), found, format!("a list of {layers}")));
@@ -91,12 +91,15 @@ impl Mapping {
             _ if attention.contains(&kind) => Ok(false),
             _ => Err(Error::unsupported(config.name("layer_types"), format!("layers of kind {kind:.60}"))),
         });
-        self.set(RECURRENT_LAYERS, recurrent.collect::<Result<Vec<_>, _>>()?);
-        Ok(())
+        let recurrent = recurrent.collect::<Result<Vec<_>, _>>()?;
+        self.set(RECURRENT_LAYERS, recurrent.clone());
+        Ok(recurrent)
     }
 
     /// The keys of [`GatedDelta`](super::GatedDelta), and its tensors under `model.layers.#.linear_attn`.
-    pub fn gated_delta(&mut self, config: &Config) -> Result<(), Error> {
+    /// `attention` has the other `layer_types` that are known.
+    pub fn gated_delta(&mut self, config: &Config, layers: usize, attention: &[&str]) -> Result<(), Error> {
+        let recurrent = self.recurrent_layers(config, layers, attention)?;
         let size = |key, max, default| Ok::<_, Error>(config.optional_size(key, max)?.unwrap_or(default));
         let groups = size("linear_num_key_heads", MAX_SIZE, 16)?;
         let heads = size("linear_num_value_heads", MAX_SIZE, 32)?;
@@ -127,8 +130,12 @@ impl Mapping {
         let stored = |name: &str| Source::stored(format!("model.layers.#.linear_attn.{name}"));
         let keys = 2 * groups * key_width;
         let convolution = stored("conv1d.weight").reshape(&[keys + inner, taps]);
+        // A layer with attention would take this name for its own stacked matrices.
+        for layer in (0..layers).filter(|&layer| recurrent[layer]) {
+            let source = tiled(stored("in_proj_qkv.weight"), ROWS, keys, value_width);
+            self.tensor(&format!("blk.{layer}.attn_qkv.weight"), source);
+        }
         for (name, source) in [
-            ("attn_qkv.weight", tiled(stored("in_proj_qkv.weight"), ROWS, keys, value_width)),
             ("attn_gate.weight", tiled(stored("in_proj_z.weight"), ROWS, 0, value_width)),
             ("ssm_beta.weight", tiled(stored("in_proj_b.weight"), ROWS, 0, 1)),
             ("ssm_alpha.weight", tiled(stored("in_proj_a.weight"), ROWS, 0, 1)),

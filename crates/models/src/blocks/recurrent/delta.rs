@@ -44,7 +44,7 @@ impl GatedDelta {
             return Ok(listed);
         }
         let interval = model.keys.optional_size(INTERVAL, MAX_SIZE)?.unwrap_or(USUAL_INTERVAL);
-        Ok((1..=model.info.layers).map(|count| !count.is_multiple_of(interval)).collect())
+        Ok(periodic(model.info.layers, interval))
     }
 
     /// Gives each head of `x` the length `length`.
@@ -54,6 +54,10 @@ impl GatedDelta {
         let epsilon = LENGTH_EPSILON / width as f32;
         model.graph.norm(x, Norm { kind: NormKind::Rms, width, epsilon, weight, bias: None })
     }
+}
+
+pub(super) fn periodic(layers: usize, interval: usize) -> Vec<bool> {
+    (1..=layers).map(|count| !count.is_multiple_of(interval)).collect()
 }
 
 /// Two products of `x`, from one stacked matrix or from two.
