@@ -38,6 +38,14 @@ pub enum Error {
     Tensor { name: String, reason: String },
     #[error("the conversion was cancelled")]
     Cancelled,
+    #[error("{} is not an importance matrix: {reason}", path.display())]
+    NotImportance { path: PathBuf, reason: String },
+    #[error("the importance matrix was made for another model: {0}")]
+    OtherModel(String),
+    #[error("cannot add to the importance of {name}: {reason}")]
+    Sums { name: String, reason: String },
+    #[error(transparent)]
+    Write(std::io::Error),
     #[error("cannot start a thread: {0}")]
     Thread(std::io::Error),
     #[error(transparent)]

@@ -7,6 +7,7 @@
 
 mod error;
 mod files;
+mod importance;
 mod job;
 mod mix;
 mod parallel;
@@ -23,6 +24,7 @@ use oxherd_quant::DataType;
 
 pub use error::Error;
 pub use mix::{Choice, Mix, Types, TypesByName};
+pub use importance::{Importance, Sums};
 use plan::Plan;
 pub use random::random;
 

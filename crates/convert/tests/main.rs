@@ -3,6 +3,7 @@
 mod checkpoint;
 mod families;
 mod family;
+mod importance;
 mod logits;
 #[path = "../../models/src/tests/oracle.rs"]
 mod oracle;
