@@ -36,7 +36,9 @@ def outputs(path: Path, case: dict[str, Any]) -> Floats:
     params.n_ctx, params.n_threads, params.n_threads_batch, params.flash_attn_type = 512, 1, 1, 0
     params.type_k = params.type_v = ll.GGML_TYPE_F32
     params.embeddings = case["output"] != "logits"
-    params.pooling_type = ll.LLAMA_POOLING_TYPE_RANK if case["output"] == "score" else ll.LLAMA_POOLING_TYPE_NONE
+    params.pooling_type = (
+        ll.LLAMA_POOLING_TYPE_RANK if case["output"] == "score" else ll.LLAMA_POOLING_TYPE_NONE
+    )
     context, tokens = ll.llama_init_from_model(model, params), case["tokens"]
     if ll.llama_model_has_encoder(model):
         step(context, tokens, ll.llama_encode)
@@ -78,14 +80,18 @@ def main() -> None:
     target, names = Path(sys.argv[1]), sys.argv[2:]
     if target.is_file():
         sys.exit(not check(target))
-    paths = [path for path in sorted(target.glob("*.gguf")) if not names or path.stem.split(".", 1)[1] in names]
+    paths = [
+        path for path in sorted(target.glob("*.gguf")) if not names or path.stem.split(".", 1)[1] in names
+    ]
     failed = not paths
     for path in paths:
         # llama.cpp aborts on some files, so each gets a process of its own.
         child = subprocess.run([sys.executable, __file__, path], stderr=subprocess.PIPE, check=False)
         if child.returncode:
             failed = True
-            print(f"{path.stem}: FAILED", *child.stderr.decode(errors="replace").splitlines()[-6:], sep="\n    ")
+            print(
+                f"{path.stem}: FAILED", *child.stderr.decode(errors="replace").splitlines()[-6:], sep="\n    "
+            )
     sys.exit(failed)
 
 

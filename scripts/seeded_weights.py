@@ -50,4 +50,8 @@ def summary(outputs: Floats) -> dict[str, Any]:
         step += 1
     # A lone score has no range, so zero counts as an output.
     spread = max(flat.max(), 0) - min(flat.min(), 0)
-    return {"range": float(f"{spread:.4g}"), "step": step, "values": [float(f"{it:.5g}") for it in flat[::step]]}
+    return {
+        "range": float(f"{spread:.4g}"),
+        "step": step,
+        "values": [float(f"{it:.5g}") for it in flat[::step]],
+    }

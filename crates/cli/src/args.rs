@@ -2,6 +2,7 @@
 
 mod compute;
 mod embed;
+mod evaluate;
 mod model;
 mod quantize;
 mod spelling;
@@ -16,6 +17,7 @@ use oxherd::{Case, Sampling};
 
 pub use compute::Compute;
 pub use embed::{Embed, Format};
+pub use evaluate::{Imatrix, MatrixFormat, Perplexity, Reading};
 pub use model::{Metadata, Which};
 pub use quantize::TypeArgs;
 pub use spelling::respell;
@@ -37,6 +39,10 @@ pub enum Command {
     Embed(Embed),
     /// Measure tokens per second
     Bench(Bench),
+    /// Measure perplexity, divergence from another model, or accuracy on tasks
+    Perplexity(Perplexity),
+    /// Make an importance matrix, which tells a quantizer where errors matter most
+    Imatrix(Imatrix),
     /// Write the logits of every token to a .npy file
     Logits(Logits),
     /// Print the token ids of a text

@@ -3,8 +3,10 @@
 mod bench;
 mod cache;
 mod embed;
+mod imatrix;
 mod inspect;
 mod logits;
+mod perplexity;
 mod run;
 
 use std::io::Write;
@@ -22,6 +24,8 @@ pub fn run(command: Command) -> Result<(), Error> {
         Command::Run(args) => run::run(&args),
         Command::Embed(args) => embed::run(&args),
         Command::Bench(args) => bench::run(&args),
+        Command::Perplexity(args) => perplexity::run(&args),
+        Command::Imatrix(args) => imatrix::run(&args),
         Command::Logits(args) => logits::run(&args),
         Command::Tokenize(args) => tokenize(&args),
         Command::Inspect(args) => inspect::run(&args),

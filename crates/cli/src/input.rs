@@ -21,8 +21,26 @@ pub fn exact(path: Option<&Path>) -> Result<String, Error> {
 /// The same, without what an editor adds: a byte-order mark, the carriage returns of CRLF, and blank
 /// space at the end. A `raw` prompt is continued from its very end, so it loses one newline only.
 pub fn prompt(path: Option<&Path>, raw: bool) -> Result<String, Error> {
-    let text = read_from(path, MAX_PROMPT_BYTES)?.trim_start_matches('\u{feff}').replace("\r\n", "\n");
-    Ok(if raw { text.strip_suffix('\n').unwrap_or(&text) } else { text.trim_end() }.to_owned())
+    let mut text = unedited(&read_from(path, MAX_PROMPT_BYTES)?);
+    text.truncate(if raw { text.len() } else { text.trim_end().len() });
+    Ok(text)
+}
+
+/// Like a raw [`prompt`], for a long text that is read in parts.
+pub fn document(path: Option<&Path>) -> Result<String, Error> {
+    Ok(unedited(&exact(path)?))
+}
+
+fn unedited(text: &str) -> String {
+    let mut text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+    text.truncate(text.len() - usize::from(text.ends_with('\n')));
+    text
+}
+
+/// The bytes of a file or of standard input.
+pub fn bytes(path: Option<&Path>) -> Result<Vec<u8>, Error> {
+    let (name, source) = open(path)?;
+    read(source, MAX_TEXT_BYTES).map_err(|cause| Error::Input { name, cause })
 }
 
 /// A file or standard input, and its name for messages.
@@ -39,15 +57,15 @@ fn open(path: Option<&Path>) -> Result<(String, Box<dyn Read>), Error> {
 
 fn read_from(path: Option<&Path>, limit: u64) -> Result<String, Error> {
     let (name, source) = open(path)?;
-    read(source, limit).map_err(|cause| Error::Input { name, cause })
+    read(source, limit).and_then(decode).map_err(|cause| Error::Input { name, cause })
 }
 
-fn read(source: impl Read, limit: u64) -> io::Result<String> {
+fn read(source: impl Read, limit: u64) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     if source.take(limit + 1).read_to_end(&mut bytes)? as u64 > limit {
         return Err(over(limit));
     }
-    decode(bytes)
+    Ok(bytes)
 }
 
 fn over(limit: u64) -> io::Error {

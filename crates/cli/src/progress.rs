@@ -24,6 +24,38 @@ pub fn reporter() -> OnProgress {
     })
 }
 
+/// Progress through chunks or tasks, with the result so far.
+pub struct Steps {
+    unit: &'static str,
+    total: usize,
+    start: Option<(Instant, usize)>,
+    last_line: Option<Instant>,
+}
+
+impl Steps {
+    pub fn new(unit: &'static str, total: usize) -> Self {
+        Self { unit, total, start: None, last_line: None }
+    }
+
+    /// Writes a line for the first step, the last, and some between. It breaks when a signal is waiting.
+    pub fn show(&mut self, done: usize, detail: impl std::fmt::Display) -> ControlFlow<()> {
+        // The first step's time includes loading, so the estimate starts after it.
+        let (start, first) = *self.start.get_or_insert((Instant::now(), done));
+        if done == self.total || self.last_line.is_none_or(|last| last.elapsed() >= LINE_INTERVAL) {
+            self.last_line = Some(Instant::now());
+            let left = (first < done && done < self.total).then(|| {
+                let left = start.elapsed().mul_f64((self.total - done) as f64 / (done - first) as f64);
+                format!("{} left", indicatif::HumanDuration(left))
+            });
+            let parts = [format!("{} {done} of {}", self.unit, self.total), detail.to_string()]
+                .into_iter()
+                .chain(left);
+            terminal::note(parts.filter(|part| !part.is_empty()).collect::<Vec<_>>().join(", "));
+        }
+        signals::check()
+    }
+}
+
 #[derive(Default)]
 struct Display {
     label: String,

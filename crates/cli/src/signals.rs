@@ -3,7 +3,7 @@
 use std::{
     ops::ControlFlow,
     sync::{
-        Arc, LazyLock,
+        Arc, LazyLock, Once,
         atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
     },
 };
@@ -15,6 +15,11 @@ static PENDING: LazyLock<Arc<AtomicUsize>> = LazyLock::new(Arc::default);
 
 /// Puts off the first Ctrl-C or termination until [`resume`]. A second one acts at once.
 pub fn defer() {
+    static REGISTERED: Once = Once::new();
+    REGISTERED.call_once(register);
+}
+
+fn register() {
     let seen = Arc::<AtomicBool>::default();
     for signal in [consts::SIGINT, consts::SIGTERM] {
         // If this fails, the signal keeps its usual effect, and the output is still never partial.

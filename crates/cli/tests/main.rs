@@ -5,6 +5,7 @@ mod commands;
 mod downloads;
 mod embed;
 mod encoders;
+mod evaluate;
 mod files;
 #[path = "../../hub/tests/mock.rs"]
 mod mock;

@@ -23,8 +23,8 @@ use oxherd_gguf::{LoadMode, Metadata, Tensor, TensorData, TensorInfo, Writer};
 use oxherd_quant::DataType;
 
 pub use error::Error;
-pub use mix::{Choice, Mix, Types, TypesByName};
 pub use importance::{Importance, Sums};
+pub use mix::{Choice, Mix, Types, TypesByName};
 use plan::Plan;
 pub use random::random;
 

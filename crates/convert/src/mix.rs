@@ -7,8 +7,8 @@ use std::{fmt, str::FromStr};
 
 use oxherd_quant::DataType;
 
-pub use self::choose::{Choice, Types, TypesByName};
 pub(crate) use self::choose::fitting;
+pub use self::choose::{Choice, Types, TypesByName};
 use crate::Error;
 
 /// A way to give each matrix of a model a type, such as `Q4_K_M`.

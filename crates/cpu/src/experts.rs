@@ -32,6 +32,27 @@ pub struct Workspace {
     results: Buffer,
 }
 
+impl Workspace {
+    /// Writes the further outputs of the op that has just run.
+    pub fn reveal<S: Simd>(&self, step: &mut Step<S>, chosen: &Target, inner: &Target) {
+        let (used, hidden) =
+            (chosen.width, Matrix { floats: self.hidden.items(), width: inner.width / chosen.width });
+        let choices = &self.choices[..];
+        step.for_rows(inner.width, |rows, _| {
+            for row in rows {
+                // SAFETY: each row belongs to one chunk.
+                let (chosen, inner) =
+                    unsafe { (chosen.cells(row, 0..used), inner.cells(row, 0..inner.width)) };
+                let outputs = chosen.iter_mut().zip(inner.chunks_mut(hidden.width));
+                for ((expert, inner), choice) in outputs.zip(&choices[row * used..]) {
+                    *expert = choice.expert as f32;
+                    inner.copy_from_slice(hidden.row(choice.position));
+                }
+            }
+        });
+    }
+}
+
 /// The bytes of scratch that a thread needs to route among this many experts.
 pub fn scratch_size(experts: usize) -> usize {
     4 * experts * size_of::<f32>()

@@ -176,6 +176,9 @@ fn run_node<S: Simd>(
                 [0, 1].map(input),
                 &operands.output(0),
             )?;
+            if operands.node.outputs.len() > 1 {
+                memory.experts.reveal(step, &operands.output(1), &operands.output(2));
+            }
         }
         Op::Attention(ref settings) => attend(step, settings, None, memory)?,
         Op::IndexedAttention(ref settings, indexer) => attend(step, settings, Some(indexer), memory)?,

@@ -24,6 +24,8 @@ pub enum Wanted {
     First,
     /// The last, to sample from.
     Last,
+    /// The row of this index in the run, and all after it.
+    From(usize),
     /// Every row.
     All,
 }
@@ -34,6 +36,7 @@ impl Wanted {
             Self::None => 0..0,
             Self::First => 0..1,
             Self::Last => total - 1..total,
+            Self::From(first) => first.min(total)..total,
             Self::All => 0..total,
         }
     }

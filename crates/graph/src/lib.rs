@@ -29,7 +29,7 @@ pub use op::{
     Indexer, Key, KeySharing, Linear, NGramHead, NGrams, Norm, NormKind, Op, Pairing, Projection, Role,
     Routing, Rule, Scan, Scoring, Span,
 };
-pub use passes::Plan;
+pub use passes::{Operand, Plan};
 pub use reference::Reference;
 pub use state::{Heads, PAGE, Pool, PoolId, State, StateId, StateShape};
 pub use weight::{Weight, WeightData, WeightId};

@@ -1,6 +1,6 @@
 //! A built model: graphs of nodes over shared weights and state.
 
-use crate::{Error, Op, Pool, State, Weight, passes};
+use crate::{Error, Op, Operand, Pool, State, Weight, passes};
 
 /// An index into [`Graph::values`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -144,6 +144,12 @@ impl Network {
         let value = written.find(|&id| graph.value(id).name == name && graph.value(id).rows == Rows::All);
         let value = value.ok_or_else(|| Error::UnknownValue(name.to_owned()))?;
         Ok(graph.add_output(name, value, Rows::All))
+    }
+
+    /// Lists what a graph's matrices are multiplied with, and makes the values within experts tappable.
+    /// Like a tap, it comes before [`optimize`](Self::optimize) and changes no result.
+    pub fn operands(&mut self, graph: GraphId) -> Vec<Operand> {
+        passes::operands(&mut self.graphs[graph.0], |weight| self.weights[weight.0].columns())
     }
 
     /// Drops a graph's other outputs. [`optimize`](Self::optimize) then drops the nodes that only they

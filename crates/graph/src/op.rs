@@ -57,7 +57,8 @@ pub enum Op {
     Attention(Attention),
     /// Queries, the indexer's queries. Leaves out the blocks of places that the indexer does not choose.
     IndexedAttention(Attention, Indexer),
-    /// `x`, the router's scores.
+    /// `x`, the router's scores. [`Network::operands`](crate::Network::operands) gives it two more outputs:
+    /// the index of each chosen expert, and then each one's input to its `down`, in the order of choice.
     Experts(Box<Experts>),
     /// `x`.
     Convolve(Convolve),

@@ -2,8 +2,11 @@
 
 mod fuse;
 mod narrow;
+mod operands;
 mod plan;
 
 pub(crate) use fuse::fuse;
 pub(crate) use narrow::narrow;
+pub use operands::Operand;
+pub(crate) use operands::operands;
 pub use plan::Plan;

@@ -133,7 +133,7 @@ impl Interpreter {
                 self.attention(attention, inputs[0], &left_out, batch, row)
             }
             Op::NGrams(state, ref grams) => self.n_grams(state, grams, batch, row),
-            Op::Experts(ref experts) => self.experts(experts, inputs[0], inputs[1]),
+            Op::Experts(ref experts) => return self.experts(experts, inputs[0], inputs[1]),
             Op::Convolve(convolve) => self.convolve(convolve, inputs[0], batch, row),
             Op::Scan(scan) => self.scan(scan, inputs, batch, row),
             Op::Activate(activation) => activated(activation, inputs[0]),

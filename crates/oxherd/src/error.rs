@@ -78,7 +78,7 @@ pub enum Error {
         /// The longest that works.
         learned: usize,
     },
-    /// An embedding or a score is not a number.
+    /// An embedding, a score or a logit is not a number.
     #[error("the model computed a NaN or an infinity; its weights may be damaged")]
     NotFinite,
     /// The magnitude of attention was overridden where that changes nothing.
@@ -95,6 +95,9 @@ pub enum Error {
         crate::bench::MAX_SEQUENCES
     )]
     Case,
+    /// A text, a file of tasks or a base does not suit a measurement.
+    #[error(transparent)]
+    Evaluate(#[from] crate::evaluate::Fault),
     /// The system refused another thread.
     #[error("cannot start a thread: {0}")]
     Thread(io::Error),

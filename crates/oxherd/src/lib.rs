@@ -23,6 +23,7 @@
 //! | generate | [`Model::chat`], [`Model::complete`], [`Model::generate`] |
 //! | embed or rerank | [`Embedder`] |
 //! | get logits | [`Model::logits`] |
+//! | measure a model, or make an importance matrix | [`evaluate`] |
 //! | run several sequences at once | [`Model::engine`] |
 //! | tokenize without loading weights | [`Text::load`] |
 //! | work with files and the cache | [`inspect`], [`convert`], [`random`], [`pull`], [`list`], [`remove`] |
@@ -37,6 +38,7 @@ mod cache;
 mod checkpoint;
 mod embed;
 mod error;
+pub mod evaluate;
 mod generate;
 mod load;
 mod model;

@@ -1,7 +1,7 @@
 //! Loading in two stages, so that whatever can fail early does.
 
 use std::{
-    num::NonZeroU32,
+    num::{NonZeroU32, NonZeroUsize},
     ops::ControlFlow,
     panic,
     path::PathBuf,
@@ -12,7 +12,7 @@ use std::{
 use oxherd_cpu::Cpu;
 use oxherd_engine::Engine;
 use oxherd_gguf::{Metadata, Tensor};
-use oxherd_graph::{Device, Network, Op};
+use oxherd_graph::{Network, Op};
 use oxherd_models::{DECODER, Info, Kind, LOGITS, RotaryOverrides, TensorRequest, Tensors};
 
 use crate::{Contents, Error, LoadOptions, Model, Progress, Prompt, Source, Text, source};
@@ -23,6 +23,8 @@ pub struct Unloaded {
     built: oxherd_models::Model,
     cpu: Cpu,
     options: LoadOptions,
+    /// The values that each step gives beside its output.
+    taps: Vec<String>,
 }
 
 impl Model {
@@ -83,7 +85,7 @@ impl Unloaded {
                 return Err(Error::IdleAttentionFactor);
             }
         }
-        Ok(Self { contents, built, cpu, options: options.clone() })
+        Ok(Self { contents, built, cpu, options: options.clone(), taps: Vec::new() })
     }
 
     pub(crate) fn network(&self) -> &Network {
@@ -94,7 +96,16 @@ impl Unloaded {
         self.options.chunk.get()
     }
 
-    pub(crate) fn text(&self) -> Result<Text, Error> {
+    pub(crate) fn network_mut(&mut self) -> &mut Network {
+        &mut self.built.network
+    }
+
+    pub(crate) fn contents(&self) -> &Contents {
+        &self.contents
+    }
+
+    /// Builds the tokenizer, so that a text can be checked before the weights load.
+    pub fn text(&self) -> Result<Text, Error> {
         Text::new(&self.contents.metadata)
     }
 
@@ -151,6 +162,12 @@ impl Unloaded {
         Ok(self.into_model(engine, None))
     }
 
+    /// Loads the weights alone, for steps of at most `chunk` rows that give these values too.
+    pub(crate) fn load_tapped(mut self, taps: Vec<String>, chunk: NonZeroUsize) -> Result<Model, Error> {
+        (self.taps, self.options.chunk) = (taps, chunk.min(self.options.chunk));
+        self.load_without_text()
+    }
+
     /// Loads the weights while another thread builds the tokenizer and has `tokenize` make the first
     /// prompt. If that fails, or the prompt does not fit, loading stops at once.
     pub fn load_with_prompt(
@@ -190,12 +207,13 @@ impl Unloaded {
             source::check_tensors(&self.contents.tensors, &report)?;
         }
         let (context, chunk) = (self.context(), self.options.chunk);
-        let options = oxherd_engine::Options { graph, output, taps: &[], context, chunk };
+        let taps = &self.taps.iter().map(String::as_str).collect::<Vec<_>>();
+        let options = oxherd_engine::Options { graph, output, taps, context, chunk };
         let progress = &mut |done, total| report(Progress::Loading { done, total });
         Ok(Engine::new(self.built.network.clone(), &self.cpu, &options, progress)?)
     }
 
     fn into_model(self, engine: Engine, text: Option<Text>) -> Model {
-        Model::new(self.built.info, self.cpu.name(), engine, text)
+        Model::new(self.built.info, &self.cpu, engine, text)
     }
 }

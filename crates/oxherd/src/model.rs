@@ -1,6 +1,8 @@
 use std::{fmt, ops::ControlFlow};
 
+use oxherd_cpu::Cpu;
 use oxherd_engine::{Engine, Inputs, Run, SequenceId, Wanted};
+use oxherd_graph::Device;
 use oxherd_models::{ENCODER, Info, Kind};
 
 use crate::{Error, Text};
@@ -12,6 +14,8 @@ use crate::{Error, Text};
 pub struct Model {
     info: Info,
     device: String,
+    /// For the work between steps.
+    pub(crate) threads: usize,
     pub(crate) engine: Engine,
     pub(crate) text: Option<Text>,
     /// The sequence that replies are generated in.
@@ -21,8 +25,9 @@ pub struct Model {
 }
 
 impl Model {
-    pub(crate) fn new(info: Info, device: String, mut engine: Engine, text: Option<Text>) -> Self {
-        Self { info, device, conversation: engine.create(), engine, text, history: Vec::new() }
+    pub(crate) fn new(info: Info, cpu: &Cpu, mut engine: Engine, text: Option<Text>) -> Self {
+        let (device, threads) = (cpu.name(), cpu.threads());
+        Self { info, device, threads, conversation: engine.create(), engine, text, history: Vec::new() }
     }
 
     /// The model's sizes.

@@ -12,11 +12,13 @@
 //! ```
 #![forbid(unsafe_code)]
 
+mod distribution;
 mod math;
 mod sampler;
 mod select;
 mod settings;
 
+pub use distribution::Distribution;
 pub use sampler::Sampler;
 pub use settings::Settings;
 

@@ -38,19 +38,27 @@ pub(crate) fn exp(x: f32) -> f32 {
 
 /// The sum of `e^(logit - max)`, in a fixed order.
 pub(crate) fn total_weight(logits: &[f32], max: f32) -> f64 {
+    sum_pairs(logits, logits, |logit, _| exp(logit - max))
+}
+
+/// The sum of `term` over the pairs of `a` and `b`, in a fixed order.
+#[inline(always)]
+pub(crate) fn sum_pairs(a: &[f32], b: &[f32], term: impl Fn(f32, f32) -> f32) -> f64 {
     const LANES: usize = 16;
     // Short f32 sums vectorize well; adding them up in f64 keeps the long tail's share.
-    let block_sum = |block: &[f32]| {
-        let (groups, rest) = block.as_chunks::<LANES>();
+    let block_sum = |(a, b): (&[f32], &[f32])| {
+        let ((a, a_rest), (b, b_rest)) = (a.as_chunks::<LANES>(), b.as_chunks::<LANES>());
         let mut sums = [0.0f32; LANES];
-        for group in groups {
+        for (a, b) in a.iter().zip(b) {
             for lane in 0..LANES {
-                sums[lane] += exp(group[lane] - max);
+                sums[lane] += term(a[lane], b[lane]);
             }
         }
-        sums.into_iter().chain(rest.iter().map(|logit| exp(logit - max))).map(f64::from).sum::<f64>()
+        let rest = a_rest.iter().zip(b_rest).map(|(&a, &b)| term(a, b));
+        sums.into_iter().chain(rest).map(f64::from).sum::<f64>()
     };
-    logits.chunks(32 * LANES).map(block_sum).sum()
+    let len = a.len().min(b.len());
+    a[..len].chunks(32 * LANES).zip(b[..len].chunks(32 * LANES)).map(block_sum).sum()
 }
 
 #[cfg(test)]

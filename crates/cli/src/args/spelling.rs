@@ -23,6 +23,8 @@ const SHORT: [(&str, &str); 16] = [
     ("-tb", "--threads-batch"),
     ("-ub", "--ubatch-size"),
 ];
+/// Those of one or two commands alone.
+const RARE: [(&str, &str); 2] = [("-bf", "--binary-file"), ("-ofreq", "--output-frequency")];
 
 fn is_named(option: &Arg, word: &str) -> bool {
     match word.strip_prefix("--") {
@@ -56,7 +58,7 @@ pub fn respell(
             break;
         }
         let (typed, value) = text.split_once('=').map_or((text, None), |(name, value)| (name, Some(value)));
-        let name = match SHORT.iter().find(|(short, _)| *short == typed) {
+        let name = match SHORT.iter().chain(&RARE).find(|(short, _)| *short == typed) {
             Some((_, long)) => (*long).to_owned(),
             None => typed.replace('_', "-"),
         };

@@ -4,7 +4,8 @@ use super::{Interpreter, activate, activated, best, gated};
 use crate::{Activation, ExpertMatrix, Experts, Routing, Scoring};
 
 impl Interpreter {
-    pub(super) fn experts(&self, op: &Experts, x: &[f32], scores: &[f32]) -> Vec<f32> {
+    pub(super) fn experts(&self, op: &Experts, x: &[f32], scores: &[f32]) -> Vec<Vec<f32>> {
+        let (mut chosen, mut inner) = (Vec::new(), Vec::new());
         let mut sum = vec![0.0; self.network.weights[op.down.weight.0].matrix_rows()];
         for (expert, weight) in self.route(&op.routing, scores) {
             let project = |matrix: &ExpertMatrix, x: &[f32]| {
@@ -16,8 +17,10 @@ impl Interpreter {
                 None => activated(op.activation, &up),
             };
             sum.iter_mut().zip(project(&op.down, &hidden)).for_each(|(sum, x)| *sum += weight * f64::from(x));
+            chosen.push(expert as f32);
+            inner.extend(hidden);
         }
-        sum.into_iter().map(|sum| sum as f32).collect()
+        vec![sum.into_iter().map(|sum| sum as f32).collect(), chosen, inner]
     }
 
     fn route(&self, routing: &Routing, scores: &[f32]) -> Vec<(usize, f64)> {
