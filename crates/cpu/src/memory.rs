@@ -117,6 +117,12 @@ impl<'a, T> Disjoint<'a, T> {
         Self { start: self.start.wrapping_add(range.start), len: range.len(), borrow: PhantomData }
     }
 
+    /// Where an item is, or would be.
+    #[inline(always)]
+    pub fn address(&self, index: usize) -> *const T {
+        self.start.wrapping_add(index)
+    }
+
     /// Some of the items, to write.
     ///
     /// # Safety

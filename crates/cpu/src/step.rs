@@ -44,6 +44,12 @@ impl<'a> Target<'a> {
         Self { floats: self.floats.clone(), width }
     }
 
+    /// Where a cell is, for a prefetch.
+    #[inline(always)]
+    pub fn address(&self, row: usize, column: usize) -> *const u8 {
+        self.floats.address(row * self.width + column).cast()
+    }
+
     /// Some columns of one row.
     ///
     /// # Safety

@@ -166,6 +166,13 @@ impl<'a, 'o> Product<'a, 'o> {
         vectorized!(s, {
             for panel in panels {
                 let columns = piece(panel, ROWS, output.width);
+                // Each row's cells are far from the last's, where no hardware prefetcher looks.
+                for row in tile.positions.clone().map(|position| self.order.target(position)) {
+                    s.prefetch(output.address(row, columns.start));
+                    if let Some(residual) = self.residual {
+                        s.prefetch(residual.row(row)[columns.start..].as_ptr().cast());
+                    }
+                }
                 for (matrix, sums) in matrices.iter().flatten().zip(&mut *sums) {
                     let sums = &mut sums[..tile.positions.len()];
                     inputs.multiply(matrix, panel, tile, scratch, sums);

@@ -10,6 +10,8 @@ use super::{
 use crate::simd::{CACHE_LINE, Simd, vectorized};
 
 const QUADS: usize = GROUP / 4;
+/// The most rows whose sums stay in registers, where there is room for a group's codes beside them.
+const HELD: usize = 16;
 
 /// Prefetches for the reading of `size` bytes at `offset` in `block`.
 #[inline(always)]
@@ -46,6 +48,9 @@ pub fn multiply_quantized<S: Simd, F: Quantized>(s: S, panel: &[u8], tile: &[Rou
             2 => return vectorized!(s, few_rows::<S, F, 2>(s, blocks, tile, sums)),
             3 => return vectorized!(s, few_rows::<S, F, 3>(s, blocks, tile, sums)),
             4 => return vectorized!(s, few_rows::<S, F, 4>(s, blocks, tile, sums)),
+            5..=HELD if const { S::ACCUMULATORS > HELD + QUADS } => {
+                return vectorized!(s, some_rows::<S, F>(s, blocks, tile, sums));
+            }
             _ => {}
         }
     }
@@ -90,10 +95,9 @@ fn few_rows<S: Simd, F: Quantized, const N: usize>(
     output: &mut [S::F],
 ) {
     let mut sums = [s.zero(); N];
-    let group_size = size_of::<F::Block>() / F::GROUPS;
     for (block, inputs) in blocks.iter().zip(tile.as_chunks::<N>().0.chunks_exact(F::GROUPS)) {
         for_groups!(F, group => {
-            prefetch(s, block, group * group_size, group_size);
+            prefetch_group::<S, F>(s, block, group);
             let codes = F::codes(s, block, group);
             add_group::<S, F, N>(
                 s,
@@ -109,29 +113,85 @@ fn few_rows<S: Simd, F: Quantized, const N: usize>(
     output.copy_from_slice(&sums);
 }
 
-/// Unpacks each group once, for all the rows.
+/// Unpacks each group once, and keeps the sums in registers.
+#[inline(always)]
+fn some_rows<S: Simd, F: Quantized>(s: S, blocks: &[F::Block], tile: &[Rounded], mut output: &mut [S::F]) {
+    let (rows, zero) = (output.len(), s.zero());
+    let mut sets = ([zero; 4], [zero; 4], [zero; 4], [zero; 4], [zero; 2], [zero; 1]);
+    // Each set takes the next rows, if there are enough left to fill it.
+    macro_rules! for_sets {
+        ($sums:ident => $body:block) => { for_sets!($sums in [0 1 2 3 4 5] => $body) };
+        ($sums:ident in [$($set:tt)*] => $body:block) => {$(
+            let $sums = &mut sets.$set;
+            $body
+        )*};
+    }
+    for (block, inputs) in blocks.iter().zip(tile.chunks_exact(rows * F::GROUPS)) {
+        for_groups!(F, group => {
+            let (unpacked, mut rest) = (Unpacked::new::<F>(s, block, group), &inputs[group * rows..][..rows]);
+            for_sets!(sums => {
+                if let Some(inputs) = rest.split_off(..sums.len()).and_then(<[_]>::first_chunk) {
+                    unpacked.add::<F, _>(s, inputs, sums);
+                }
+            });
+        });
+    }
+    for_sets!(sums => {
+        if let Some(output) = output.split_off_mut(..sums.len()) {
+            output.copy_from_slice(sums);
+        }
+    });
+}
+
+/// Unpacks each group once, and keeps the sums in memory.
 #[inline(always)]
 fn many_rows<S: Simd, F: Quantized>(s: S, blocks: &[F::Block], tile: &[Rounded], sums: &mut [S::F]) {
     sums.fill(s.zero());
-    let (rows, group_size) = (sums.len(), size_of::<F::Block>() / F::GROUPS);
+    let rows = sums.len();
     for (block, inputs) in blocks.iter().zip(tile.chunks_exact(rows * F::GROUPS)) {
         for_groups!(F, group => {
-            prefetch(s, block, group * group_size, group_size);
-            let factors = [factors::<S, F>(s, block, group, 0), factors::<S, F>(s, block, group, F::PARTS - 1)];
-            let (unpack, mut codes) = (F::codes(s, block, group), [s.codes(F::BITS, s.splat_word(0)); QUADS]);
-            for_quads!(quad => { codes[quad] = s.codes(F::BITS, unpack(quad)) });
-            let inputs = &inputs[group * rows..][..rows];
-            in_registers!([8, 4, 2, 1] up to S::ACCUMULATORS, inputs, sums => add_group::<S, F, _>(
-                s,
-                #[inline(always)]
-                |quad| codes[quad],
-                #[inline(always)]
-                |part| factors[part],
-                inputs,
-                sums,
-            ));
+            let (unpacked, inputs) = (Unpacked::new::<F>(s, block, group), &inputs[group * rows..][..rows]);
+            in_registers!([8, 4, 2, 1] up to S::ACCUMULATORS, inputs, sums => {
+                unpacked.add::<F, _>(s, inputs, sums);
+            });
         });
     }
+}
+
+/// One group of a panel.
+struct Unpacked<S: Simd> {
+    codes: [S::Codes; QUADS],
+    factors: [[S::F; 2]; 2],
+}
+
+impl<S: Simd> Unpacked<S> {
+    #[inline(always)]
+    fn new<F: Quantized>(s: S, block: &F::Block, group: usize) -> Self {
+        prefetch_group::<S, F>(s, block, group);
+        let factors = [factors::<S, F>(s, block, group, 0), factors::<S, F>(s, block, group, F::PARTS - 1)];
+        let (unpack, mut codes) = (F::codes(s, block, group), [s.codes(F::BITS, s.splat_word(0)); QUADS]);
+        for_quads!(quad => { codes[quad] = s.codes(F::BITS, unpack(quad)) });
+        Self { codes, factors }
+    }
+
+    #[inline(always)]
+    fn add<F: Quantized, const N: usize>(&self, s: S, inputs: &[Rounded; N], sums: &mut [S::F; N]) {
+        add_group::<S, F, N>(
+            s,
+            #[inline(always)]
+            |quad| self.codes[quad],
+            #[inline(always)]
+            |part| self.factors[part],
+            inputs,
+            sums,
+        );
+    }
+}
+
+#[inline(always)]
+fn prefetch_group<S: Simd, F: Quantized>(s: S, block: &F::Block, group: usize) {
+    let size = size_of::<F::Block>() / F::GROUPS;
+    prefetch(s, block, group * size, size);
 }
 
 /// A part's scale and offset. A half's offset is divided by -128, since it will multiply a bias.
