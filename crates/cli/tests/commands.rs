@@ -49,6 +49,24 @@ fn each_rotary_option_reaches_the_model() {
 }
 
 #[test]
+fn each_cache_type_reaches_the_model() {
+    let desk = Desk::new();
+    let logits = |options: &str| desk.logits(&format!("-m m.gguf --tokens 1,2,3,4,5,6 {options}")).1;
+    let mut seen = vec![logits("")];
+    assert_eq!(logits("--cache-type-k f16 --cache-type-v F16"), seen[0]);
+    for options in ["f32", "bf16", "q8_0", "q4_0"]
+        .iter()
+        .flat_map(|name| ["-ctk", "-ctv"].map(|o| format!("{o} {name}")))
+    {
+        let values = logits(&options);
+        assert!(!seen.contains(&values), "{options}");
+        seen.push(values);
+    }
+    let refusal = desk.run("logits -m m.gguf --tokens 1 -o out.npy -ctv iq4_nl");
+    assert!(refusal.err.contains("use f32, f16, bf16, q8_0 or q4_0"), "{refusal:?}");
+}
+
+#[test]
 fn bench_prints_a_line_a_case() {
     let desk = Desk::new();
     tiny::model().write(&desk.path("bare.gguf")).unwrap();

@@ -2,16 +2,20 @@
 
 mod cache;
 mod chosen;
+mod formats;
 mod indexing;
+mod latent;
+mod products;
 mod segment;
+mod store;
 mod tasks;
 
-pub use cache::{CacheLayout, store};
+pub use cache::CacheLayout;
 pub use indexing::Indexing;
-use oxherd_graph::{Error, Heads, Indexer, Network, Pool, StateShape};
+use oxherd_graph::{Error, Indexer, Network, Pool, StateShape};
+pub use store::store;
 
 use self::{
-    cache::Halves,
     segment::{PAGES, QUERIES, SEGMENT, Scores, partial_len},
     tasks::{Tasks, Tile},
 };
@@ -49,25 +53,31 @@ struct Scratch<'a> {
     totals: &'a mut [Lanes],
     queries: &'a mut [[f32; QUERIES]],
     /// One head's part of a segment's pages, for places that an indexer chose.
-    gathered: &'a mut [Halves],
+    gathered: &'a mut [u8],
+    /// A segment's values, where they are made from latents.
+    values: &'a mut [Lanes],
+    /// One head's key, value or query, to rotate.
+    row: &'a mut [f32],
 }
 
 impl<'a> Scratch<'a> {
-    fn sizes(layout: CacheLayout) -> [usize; 5] {
-        let partial = partial_len(layout);
-        let gathered = PAGES * CacheLayout(Heads { count: 1, ..layout.0 }).size() / size_of::<Lanes>();
+    fn sizes(layout: &CacheLayout) -> [usize; 7] {
+        let (partial, key_width) = (partial_len(layout), layout.keys.encoding.padded);
+        let segment_of = |bytes: usize| PAGES * bytes / size_of::<Lanes>();
         [
             QUERIES * SEGMENT / LANES,
             QUERIES * partial,
             TILE * partial,
-            TILE / LANES * layout.0.key_width,
-            gathered,
+            TILE / LANES * key_width,
+            segment_of(layout.head(0).len()),
+            if layout.latent { segment_of(layout.values.size) } else { 0 },
+            key_width.div_ceil(LANES).max(layout.value_vectors()),
         ]
     }
 
-    fn new(buffer: &'a mut Buffer, layout: CacheLayout) -> Self {
+    fn new(buffer: &'a mut Buffer, layout: &CacheLayout) -> Self {
         let mut rest: &mut [Lanes] = buffer.items_mut();
-        let [scores, partials, totals, queries, gathered] = Self::sizes(layout)
+        let [scores, partials, totals, queries, gathered, values, row] = Self::sizes(layout)
             .map(|size| rest.split_off_mut(..size).expect("the scratch fits every layout"));
         let scores = &mut bytemuck::cast_slice_mut(scores)[0];
         Self {
@@ -76,6 +86,8 @@ impl<'a> Scratch<'a> {
             totals,
             queries: bytemuck::cast_slice_mut(queries),
             gathered: bytemuck::cast_slice_mut(gathered),
+            values,
+            row: row.as_flattened_mut(),
         }
     }
 }
@@ -83,7 +95,7 @@ impl<'a> Scratch<'a> {
 /// The bytes of scratch that a thread needs.
 pub fn scratch_size(network: &Network) -> usize {
     let vectors = network.states().iter().map(|state| match state.shape {
-        StateShape::Cache(heads) => Scratch::sizes(CacheLayout(heads)).iter().sum(),
+        StateShape::Cache(cache) => Scratch::sizes(&CacheLayout::new(cache)).iter().sum(),
         _ => 0,
     });
     vectors.max().unwrap_or(0) * size_of::<Lanes>()
@@ -103,8 +115,8 @@ pub struct Attention<'a> {
 
 impl Attention<'_> {
     pub fn run<S: Simd>(&self, step: &mut Step<S>, workspace: &mut Workspace) {
-        let (layout, heads) = (self.layout, self.layout.0.count);
-        let group = self.queries.width / layout.0.key_width / heads;
+        let (layout, heads) = (&self.layout, self.layout.heads);
+        let group = self.queries.width / layout.keys.encoding.width / heads;
         let sinks = self.settings.sinks.map(|sinks| step.weights.floats(sinks));
         let tasks = Tasks {
             sinks,

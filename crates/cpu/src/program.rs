@@ -130,7 +130,7 @@ fn run_node<S: Simd>(
     let (s, batch, weights, rows) = (step.simd, step.batch, step.weights, step.rows);
     let input = |index| operands.input(index);
     let cache = |state: StateId| match network.states()[state.0].shape {
-        StateShape::Cache(heads) => attention::CacheLayout(heads),
+        StateShape::Cache(cache) => attention::CacheLayout::new(cache),
         _ => unreachable!("the builder checks the shape"),
     };
     let attend =
@@ -163,7 +163,8 @@ fn run_node<S: Simd>(
             linear::run(step, &mut memory.linear, op, input(0), residual, &|index| operands.output(index))?;
         }
         Op::Store(state) => {
-            attention::store(step, cache(state), &memory.states.get(state), input(0), input(1))
+            let values = (operands.node.inputs.len() > 1).then(|| input(1));
+            attention::store(step, cache(state), &memory.states.get(state), input(0), values)
         }
         Op::BlockLinear(weight) => {
             linear::run_blocks(step, &mut memory.linear, weight, input(0), &operands.output(0))?

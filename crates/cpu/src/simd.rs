@@ -48,6 +48,11 @@ pub trait Simd: Copy + Send + Sync + 'static {
     fn load(self, x: &[f32; LANES]) -> Self::F;
     fn load_f16(self, x: &[u16; LANES]) -> Self::F;
     fn load_bf16(self, x: &[u16; LANES]) -> Self::F;
+    fn load_bytes(self, x: &[i8; LANES]) -> Self::F;
+    /// The table's entry for the low nibble of each byte, or for the high one if `high` is 1.
+    fn load_nibbles(self, table: [i8; 16], x: &[u8; LANES], high: usize) -> Self::F;
+    /// Writes lane `j` of vector `i` to `target[j][i]`.
+    fn transpose(self, x: [Self::F; LANES], target: &mut [Lanes; LANES]);
     fn to_array(self, x: Self::F) -> [f32; LANES];
     fn to_f16(self, x: Self::F) -> [u16; LANES];
     /// `x` holds whole numbers that fit.

@@ -29,7 +29,7 @@ impl States {
         let mut pools: Vec<Pages> = network.pools().iter().map(|_| Pages::default()).collect();
         let parts = network.states().iter().map(|state| {
             let size = match state.shape {
-                StateShape::Cache(heads) => CacheLayout(heads).size(),
+                StateShape::Cache(cache) => CacheLayout::new(cache).size(),
                 StateShape::Matrices(heads) => scan::state_size(heads),
                 StateShape::Slot(floats) => floats * size_of::<f32>(),
             };

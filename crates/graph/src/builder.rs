@@ -5,9 +5,9 @@ mod shapes;
 use std::{collections::HashMap, mem, ops::Range};
 
 use crate::{
-    Activation, Angles, Attention, Convolve, Error, Experts, Finish, Graph, Heads, Indexer, Key, KeySharing,
-    Linear, NGrams, Network, Node, Norm, Op, Pairing, Pool, PoolId, Projection, Rows, Rule, Scan, Span,
-    State, StateId, StateShape, Value, ValueId, Weight, WeightId,
+    Activation, Angles, Attention, Cache, CacheTypes, Convolve, Error, Experts, Finish, Graph, Heads,
+    Indexer, Key, KeySharing, Linear, NGrams, Network, Node, Norm, Op, Pairing, Pool, PoolId, Projection,
+    Rows, Rule, Scan, Span, State, StateId, StateShape, Value, ValueId, Weight, WeightId,
 };
 
 /// Builds a [`Network`], one op at a time.
@@ -84,7 +84,15 @@ impl Builder {
 
     /// Declares a cache of keys and values, in a [`Pool::Paged`] or a [`Pool::Encoder`].
     pub fn cache(&mut self, pool: Pool, heads: Heads) -> StateId {
-        self.state(pool, StateShape::Cache(heads))
+        self.state(pool, StateShape::Cache(Cache { heads, types: CacheTypes::default(), latent: false }))
+    }
+
+    /// Declares a cache whose values are the first columns of its keys, and stores `keys` in it.
+    pub fn latents(&mut self, pool: Pool, heads: Heads, keys: ValueId) -> StateId {
+        let state =
+            self.state(pool, StateShape::Cache(Cache { heads, types: CacheTypes::default(), latent: true }));
+        self.write(state, vec![keys]);
+        state
     }
 
     /// Each token's row of `table` times `scale`, or the row's supplied vector.
@@ -120,9 +128,7 @@ impl Builder {
 
     /// See [`Op::Store`].
     pub fn store(&mut self, state: StateId, keys: ValueId, values: ValueId) {
-        let (op, inputs) = (Op::Store(state), vec![keys, values]);
-        self.checked_width(&op, &inputs);
-        self.graph.nodes.push(Node { op, inputs, outputs: Vec::new() });
+        self.write(state, vec![keys, values]);
     }
 
     /// See [`Attention`].
@@ -247,6 +253,11 @@ impl Builder {
         let index = index_in(&mut self.network.pools, pool);
         self.network.states.push(State { pool: PoolId(index), shape });
         StateId(self.network.states.len() - 1)
+    }
+
+    fn write(&mut self, state: StateId, inputs: Vec<ValueId>) {
+        self.checked_width(&Op::Store(state), &inputs);
+        self.graph.nodes.push(Node { op: Op::Store(state), inputs, outputs: Vec::new() });
     }
 
     fn node(&mut self, op: Op, inputs: &[ValueId]) -> ValueId {

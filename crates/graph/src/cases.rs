@@ -2,6 +2,7 @@
 //!
 //! Sizes are uneven on purpose: a case is there to reach the tails and boundaries of a kernel.
 
+mod caches;
 mod mixers;
 mod runner;
 mod sparse;
@@ -55,7 +56,8 @@ pub fn all() -> Vec<Case> {
     }
     cases.extend(row_ops());
     cases.extend(rotary());
-    cases.extend(attention());
+    cases.extend(ATTENTION.map(attention));
+    cases.extend(caches::all());
     cases.extend(mixers::all());
     cases.extend(sparse::all());
     cases.extend([cross_attention(), fused(DataType::F32, FLOAT), fused(DataType::Q8_0, 2.0 * ROUNDED)]);
@@ -235,36 +237,40 @@ fn rotary() -> Vec<Case> {
     cases.into()
 }
 
-fn attention() -> Vec<Case> {
-    // Key-value heads, query heads for each, key and value widths, window, length, block, scale.
-    let shapes = [
-        (2, 1, 64, 64, None, 70, 1, 0.5),
-        (1, 2, 8, 8, None, 540, 1, 1.0),
-        (2, 3, 20, 36, None, 70, 1, 0.5),
-        (1, 7, 16, 112, None, 39, 1, 0.5),
-        (1, 100, 4, 4, None, 9, 1, 1.0),
-        (2, 1, 16, 16, None, 39, 1, 300.0),
-        (1, 1, 16, 16, Some(1), 70, 1, 1.0),
-        (1, 4, 8, 8, Some(70), 400, 1, 1.0),
-        (1, 5, 16, 16, None, 77, 7, 1.0),
-    ];
-    let cases = shapes.map(|(count, group, key_width, value_width, window, length, block, scale)| {
-        let name = format!(
-            "attention {count}x{group} heads of {key_width}/{value_width}, window {window:?}, block {block}, scale {scale}"
+/// Key-value heads, query heads for each, key and value widths, window, length, block, scale.
+type AttentionShape = (usize, usize, usize, usize, Option<u32>, usize, usize, f32);
+
+const ATTENTION: [AttentionShape; 9] = [
+    (2, 1, 64, 64, None, 70, 1, 0.5),
+    (1, 2, 8, 8, None, 540, 1, 1.0),
+    (2, 3, 20, 36, None, 70, 1, 0.5),
+    (1, 7, 16, 112, None, 39, 1, 0.5),
+    (1, 100, 4, 4, None, 9, 1, 1.0),
+    (2, 1, 16, 16, None, 39, 1, 300.0),
+    (1, 1, 16, 16, Some(1), 70, 1, 1.0),
+    (1, 4, 8, 8, Some(70), 400, 1, 1.0),
+    (1, 5, 16, 16, None, 77, 7, 1.0),
+];
+
+fn attention((count, group, key_width, value_width, window, length, block, scale): AttentionShape) -> Case {
+    let name = format!(
+        "attention {count}x{group} heads of {key_width}/{value_width}, window {window:?}, block {block}, scale {scale}"
+    );
+    let case = case(name, Inputs::Uniform(1.0), |b| {
+        let queries = count * group * key_width;
+        let [first, second, keys, values] =
+            parts(b, [queries, queries, count * key_width, count * value_width]);
+        let cache = b.cache(Pool::Paged { window }, Heads { count, key_width, value_width });
+        b.store(cache, keys, values);
+        // Two layers that share a cache.
+        let (first, second) = (
+            b.attention(first, Attention::new(cache, scale)),
+            b.attention(second, Attention::new(cache, scale)),
         );
-        let case = case(name, Inputs::Uniform(1.0), |b| {
-            let queries = count * group * key_width;
-            let [first, second, keys, values] = parts(b, [queries, queries, count * key_width, count * value_width]);
-            let cache = b.cache(Pool::Paged { window }, Heads { count, key_width, value_width });
-            b.store(cache, keys, values);
-            // Two layers that share a cache.
-            let (first, second) = (b.attention(first, Attention::new(cache, scale)), b.attention(second, Attention::new(cache, scale)));
-            b.add(first, second)
-        });
-        // A score's rounding error grows with its size.
-        Case { length, block, tolerance: FLOAT * scale.max(10.0) / 10.0, ..case }
+        b.add(first, second)
     });
-    cases.into()
+    // A score's rounding error grows with its size.
+    Case { length, block, tolerance: FLOAT * scale.max(10.0) / 10.0, ..case }
 }
 
 fn cross_attention() -> Case {

@@ -33,6 +33,9 @@ pub enum Error {
         /// Its type.
         data_type: oxherd_quant::DataType,
     },
+    /// A name is not that of a cache type.
+    #[error("{0:?} is not a cache type; use f32, f16, bf16, q8_0 or q4_0")]
+    CacheType(String),
     /// A weight's bytes could not be read.
     #[error("cannot read tensor {name}: {cause}")]
     Read {

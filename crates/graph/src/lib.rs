@@ -8,6 +8,7 @@
 
 mod batch;
 mod builder;
+mod cache;
 #[cfg(feature = "cases")]
 pub mod cases;
 mod device;
@@ -21,6 +22,7 @@ mod weight;
 
 pub use batch::{AXES, Batch, Input, NO_PAGE, Row};
 pub use builder::Builder;
+pub use cache::{CACHE_BLOCK, Cache, CacheType, CacheTypes, Encoding, NIBBLE_LEVELS};
 pub use device::{Device, Program, Progress};
 pub use error::Error;
 pub use network::{Graph, GraphId, Network, Node, Output, Rows, Value, ValueId};

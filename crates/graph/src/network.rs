@@ -1,6 +1,6 @@
 //! A built model: graphs of nodes over shared weights and state.
 
-use crate::{Error, Op, Operand, Pool, State, Weight, passes};
+use crate::{CacheTypes, Error, Op, Operand, Pool, State, StateShape, Weight, passes};
 
 /// An index into [`Graph::values`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -156,6 +156,20 @@ impl Network {
     /// needed, and no device loads those nodes' weights.
     pub fn keep_outputs(&mut self, graph: GraphId, names: &[&str]) {
         self.graphs[graph.0].outputs.retain(|output| names.contains(&output.name.as_str()));
+    }
+
+    /// Sets the types of the caches that a graph attends to. They are F16 until then.
+    pub fn set_cache_types(&mut self, graph: GraphId, types: CacheTypes) {
+        let read = self.graphs[graph.0].nodes.iter().flat_map(|node| match &node.op {
+            Op::Attention(attention) => [Some(attention.state), None],
+            Op::IndexedAttention(attention, indexer) => [Some(attention.state), Some(indexer.state)],
+            _ => [None, None],
+        });
+        for state in read.flatten() {
+            if let StateShape::Cache(cache) = &mut self.states[state.0].shape {
+                cache.types = types;
+            }
+        }
     }
 
     /// Changes the pairing of every rotation, so that a test can show that it would notice the wrong one.

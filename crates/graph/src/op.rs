@@ -51,7 +51,7 @@ pub enum Op {
         /// Which columns form a pair.
         pairing: Pairing,
     },
-    /// Keys, values. Writes them to the cache at each row's place, and has no output.
+    /// Keys, and values unless the cache is latent. Writes them to the cache at each row's place, and has no output.
     Store(StateId),
     /// Queries.
     Attention(Attention),

@@ -12,8 +12,6 @@ use std::{
     sync::Arc,
 };
 
-use half::f16;
-
 use crate::{
     Activation, Batch, Device, Error, Finish, Graph, GraphId, Input, Linear, Network, Node, Norm, NormKind,
     Op, Pairing, PoolId, Program, Progress, Projection, StateId, WeightId,
@@ -122,9 +120,7 @@ impl Interpreter {
             }
             Op::Rotate { head_width, pairing } => rotate(inputs[0], inputs[1], head_width, pairing),
             Op::Store(state) => {
-                let cell = self.cell(state, batch, row, batch.rows()[row].place as usize);
-                let round = |x: &[f32]| x.iter().map(|&x| f16::from_f32(x).to_f32()).collect();
-                self.cache.insert(cell, [round(inputs[0]), round(inputs[1])]);
+                self.store(state, inputs, batch, row);
                 return Vec::new();
             }
             Op::Attention(ref attention) => self.attention(attention, inputs[0], &[], batch, row),

@@ -3,6 +3,8 @@
 //! State lives in pools. The engine hands out a pool's pages by number, and tells the device through
 //! each sequence's page table; the device owns the memory behind the numbers.
 
+use crate::Cache;
+
 /// The number of places in a page of keys and values.
 pub const PAGE: usize = 64;
 
@@ -42,8 +44,8 @@ pub struct Heads {
 /// What one page of a state holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum StateShape {
-    /// Keys and values for [`PAGE`] places, rounded to F16.
-    Cache(Heads),
+    /// Keys and values for [`PAGE`] places.
+    Cache(Cache),
     /// This many f32 values.
     Slot(usize),
     /// For each head, an f32 matrix of `key_width` by `value_width`.

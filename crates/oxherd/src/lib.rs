@@ -59,6 +59,7 @@ pub use oxherd_convert::{Mix, Types, TypesByName};
 pub use oxherd_cpu as cpu;
 pub use oxherd_engine::{self as engine, Finish};
 pub use oxherd_gguf as gguf;
+pub use oxherd_graph::{CacheType, CacheTypes};
 pub use oxherd_hub as hub;
 pub use oxherd_models::{Info, Kind, Pooling, RotaryOverrides, Scaling, TensorRequest};
 pub use oxherd_sampling::Settings as Sampling;

@@ -12,8 +12,8 @@ use std::{
 use oxherd_cpu::Cpu;
 use oxherd_engine::Engine;
 use oxherd_gguf::{Metadata, Tensor};
-use oxherd_graph::{Network, Op};
-use oxherd_models::{DECODER, Info, Kind, LOGITS, RotaryOverrides, TensorRequest, Tensors};
+use oxherd_graph::{CacheType, CacheTypes, Network, Op};
+use oxherd_models::{DECODER, ENCODER, Info, Kind, LOGITS, RotaryOverrides, TensorRequest, Tensors};
 
 use crate::{Contents, Error, LoadOptions, Model, Progress, Prompt, Source, Text, source};
 
@@ -65,6 +65,17 @@ fn device(options: &LoadOptions) -> Result<Cpu, Error> {
     Ok(Cpu::new(oxherd_cpu::Options { lock, ..options.cpu.clone() })?)
 }
 
+fn set_cache_types(network: &mut Network, types: CacheTypes) {
+    // An encoder's own keys and values last for one step, so a coarser type would gain nothing.
+    let fine = |wanted| if wanted == CacheType::F32 { wanted } else { CacheType::F16 };
+    let passing = CacheTypes { keys: fine(types.keys), values: fine(types.values) };
+    for (name, types) in [(ENCODER, passing), (DECODER, types)] {
+        if let Some(graph) = network.graph(name) {
+            network.set_cache_types(graph, types);
+        }
+    }
+}
+
 fn angles(network: &Network) -> Vec<&Op> {
     let ops = network.graphs().iter().flat_map(|graph| &graph.nodes).map(|node| &node.op);
     ops.filter(|op| matches!(op, Op::Angles(_))).collect()
@@ -73,7 +84,7 @@ fn angles(network: &Network) -> Vec<&Op> {
 impl Unloaded {
     fn new(
         contents: Contents,
-        built: oxherd_models::Model,
+        mut built: oxherd_models::Model,
         cpu: Cpu,
         options: &LoadOptions,
     ) -> Result<Self, Error> {
@@ -85,6 +96,7 @@ impl Unloaded {
                 return Err(Error::IdleAttentionFactor);
             }
         }
+        set_cache_types(&mut built.network, options.cache_types);
         Ok(Self { contents, built, cpu, options: options.clone(), taps: Vec::new() })
     }
 

@@ -5,6 +5,7 @@ use std::{
 };
 
 use oxherd_gguf::{LoadMode, Override};
+use oxherd_graph::CacheTypes;
 use oxherd_hub::{Config, Hub};
 use oxherd_models::RotaryOverrides;
 
@@ -37,6 +38,8 @@ pub struct LoadOptions {
     pub context: Option<NonZeroU32>,
     /// The most tokens computed at once. It changes speed and memory, never a result.
     pub chunk: NonZeroUsize,
+    /// The types of cached keys and values. Smaller ones trade some accuracy for memory and speed.
+    pub cache_types: CacheTypes,
     /// Threads and kernels.
     pub cpu: oxherd_cpu::Options,
     /// How a file's tensors are reached.
@@ -62,6 +65,7 @@ impl Default for LoadOptions {
         Self {
             context: None,
             chunk: oxherd_engine::DEFAULT_CHUNK,
+            cache_types: CacheTypes::default(),
             cpu: oxherd_cpu::Options::default(),
             load_mode: LoadMode::default(),
             check_tensors: false,

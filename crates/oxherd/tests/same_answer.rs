@@ -3,7 +3,7 @@
 use std::{env, num::NonZeroUsize, ops::ControlFlow::Continue, path::Path};
 
 use oxherd::{
-    LoadOptions, Model,
+    CacheType, CacheTypes, LoadOptions, Model,
     cpu::{self, Panels},
     engine::{Run, Wanted},
     gguf::DataType,
@@ -12,9 +12,10 @@ use oxherd_models::random::RandomLlama;
 
 const TOKENS: usize = 700;
 
-fn load(path: &Path, chunk: usize, threads: usize, panels: Panels) -> Model {
+fn load(path: &Path, cache_types: CacheTypes, chunk: usize, threads: usize, panels: Panels) -> Model {
     let cpu = cpu::Options { threads: NonZeroUsize::new(threads), panels, ..cpu::Options::default() };
-    let options = LoadOptions { chunk: NonZeroUsize::new(chunk).unwrap(), cpu, ..LoadOptions::default() };
+    let options =
+        LoadOptions { chunk: NonZeroUsize::new(chunk).unwrap(), cache_types, cpu, ..LoadOptions::default() };
     Model::open(path, &options).unwrap().load_without_text().unwrap()
 }
 
@@ -54,19 +55,26 @@ fn logits(mut model: Model, company: bool) -> Vec<u32> {
     bits
 }
 
-fn assert_same(path: &Path, settings: impl IntoIterator<Item = (usize, usize, Panels, bool)>) {
-    let expected = logits(load(path, 512, 1, Panels::Resident), false);
+/// Chunk, threads, panels and company.
+type Setting = (usize, usize, Panels, bool);
+
+fn assert_same(path: &Path, settings: impl IntoIterator<Item = Setting>) {
+    assert_same_with(path, CacheTypes::default(), settings);
+}
+
+fn assert_same_with(path: &Path, types: CacheTypes, settings: impl IntoIterator<Item = Setting>) {
+    let expected = logits(load(path, types, 512, 1, Panels::Resident), false);
     assert_ne!(expected[0], expected[1]);
     for setting @ (chunk, threads, panels, company) in settings {
-        let found = logits(load(path, chunk, threads, panels), company);
+        let found = logits(load(path, types, chunk, threads, panels), company);
         let difference = found.iter().zip(&expected).position(|(found, expected)| found != expected);
         let row = difference.map(|index| index / (expected.len() / TOKENS));
-        assert_eq!(row, None, "the first row that differs, with {setting:?}");
+        assert_eq!(row, None, "the first row that differs, with {types:?} and {setting:?}");
     }
 }
 
-/// Chunk, threads, panels and company, with every pair of values of any two.
-const PAIRS: [(usize, usize, Panels, bool); 9] = [
+/// Every pair of values of any two settings.
+const PAIRS: [Setting; 9] = [
     (1, 1, Panels::Mapped, true),
     (1, 2, Panels::Resident, false),
     (1, 5, Panels::Resident, true),
@@ -98,6 +106,16 @@ fn with_other_weight_types() {
     for data_type in [DataType::F16, DataType::Q8_0, DataType::Q6K] {
         with_random_model(data_type, |path| assert_same(path, PAIRS));
     }
+}
+
+/// Each type takes a turn as keys and as values. The op table has every pairing.
+#[test]
+fn with_other_cache_types() {
+    with_random_model(DataType::Q8_0, |path| {
+        for (keys, values) in CacheType::ALL.into_iter().zip(CacheType::ALL.into_iter().cycle().skip(1)) {
+            assert_same_with(path, CacheTypes { keys, values }, [PAIRS[2], PAIRS[3], PAIRS[7]]);
+        }
+    });
 }
 
 #[test]

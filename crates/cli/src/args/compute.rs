@@ -9,7 +9,7 @@ use std::{
 
 use clap::{Args, ValueEnum, builder::BoolishValueParser, value_parser};
 use oxherd::{
-    LoadOptions, RotaryOverrides, Scaling,
+    CacheType, CacheTypes, LoadOptions, RotaryOverrides, Scaling,
     cpu::{self, CpuMask, Panels, Priority},
     gguf::LoadMode,
 };
@@ -33,6 +33,7 @@ impl Compute {
         Ok(LoadOptions {
             context: NonZeroU32::new(loading.ctx_size),
             chunk: chunk.min(loading.batch_size.unwrap_or(chunk)),
+            cache_types: CacheTypes { keys: loading.cache_type_k, values: loading.cache_type_v },
             load_mode: loading.mode(),
             check_tensors: loading.check_tensors,
             cpu: cpu::Options { lock: loading.mlock, ..processor.options()? },
@@ -54,6 +55,12 @@ struct Loading {
     /// A second limit on that
     #[arg(short, long, value_name = "N")]
     batch_size: Option<NonZeroUsize>,
+    /// The type of cached keys (-ctk): f32, f16, bf16, q8_0 or q4_0
+    #[arg(long, value_name = "TYPE", default_value_t)]
+    cache_type_k: CacheType,
+    /// The type of cached values (-ctv)
+    #[arg(long, value_name = "TYPE", default_value_t)]
+    cache_type_v: CacheType,
     /// auto, none, mmap, mlock, mmap+mlock or dio (-lm) [default: auto]
     #[arg(long, value_name = "MODE", conflicts_with_all = ["mmap", "no_mmap", "direct_io"])]
     load_mode: Option<LoadMode>,

@@ -5,8 +5,10 @@ use std::ffi::OsString;
 use clap::{Arg, Command, error::ErrorKind};
 
 /// llama.cpp's options with one dash and several letters, which clap would read as a run of letters.
-const SHORT: [(&str, &str); 16] = [
+const SHORT: [(&str, &str); 18] = [
     ("-Cr", "--cpu-range"),
+    ("-ctk", "--cache-type-k"),
+    ("-ctv", "--cache-type-v"),
     ("-dev", "--device"),
     ("-dio", "--direct-io"),
     ("-hf", "--hf-repo"),
@@ -108,7 +110,7 @@ mod tests {
 
     #[test]
     fn an_unknown_run_of_letters_is_not_read_as_an_option_and_its_value() {
-        for option in ["-md", "-fa", "-ctk"] {
+        for option in ["-md", "-fa", "-ctkd"] {
             assert!(respelled(&format!("run {option} x")).unwrap_err().to_string().contains(option));
         }
     }

@@ -1,100 +1,136 @@
-//! The layout of cached keys and values, and the op that writes them.
+//! The layout of cached keys and values.
 
-use oxherd_graph::{Heads, PAGE};
+use std::ops::Range;
 
-use super::segment::Page;
+use oxherd_graph::{CACHE_BLOCK, Cache, CacheType, Encoding, PAGE};
+
+use super::formats::Format;
 use crate::{
     simd::{LANES, Simd, vectorized},
     state::StatePages,
-    step::{Matrix, Step, piece},
 };
-
-/// 16 F16 numbers.
-pub type Halves = [u16; LANES];
 
 /// The number of vectors that span a page's places.
 pub const BLOCKS: usize = PAGE / LANES;
 
-/// Where things lie in one layer's part of a page, in vectors of [`Halves`].
+/// The F16 scales of one block of columns, for every place of a page.
+pub type Scales = [[u16; LANES]; BLOCKS];
+
+/// Where things lie in one layer's part of a page.
 ///
-/// Each head has its keys, then its values. Keys are `[block of 16 places][column]`, with the lanes
-/// running across places. Values are `[16 columns][place]`. So both of attention's products multiply
-/// a stored vector by a broadcast number, and neither needs a horizontal sum.
+/// Each head has its keys, then its values, in cells of 16 lanes. Keys are `[block of 16 places][column]`,
+/// with the lanes running across places. Values are `[16 columns][place]`. So both of attention's products
+/// multiply a stored vector by a broadcast number, and neither needs a horizontal sum. Quantized cells are
+/// followed by their [`Scales`].
 #[derive(Clone, Copy)]
-pub struct CacheLayout(pub Heads);
+pub struct CacheLayout {
+    pub heads: usize,
+    pub keys: Side,
+    pub values: Side,
+    /// Pages hold no values. They are made from the keys, in f32, as they are needed.
+    pub latent: bool,
+}
+
+/// One head's keys or values in one page.
+#[derive(Clone, Copy)]
+pub struct Side {
+    pub encoding: Encoding,
+    /// The type of the cells.
+    pub cache_type: CacheType,
+    /// The bytes of the cells, and of those and the scales.
+    pub cells: usize,
+    pub size: usize,
+}
+
+/// The bytes of a [`Side`].
+#[derive(Clone, Copy, Default)]
+pub struct Part<'a> {
+    pub bytes: &'a [u8],
+    /// The distance to the same part of the next segment that this thread will read.
+    pub ahead: isize,
+}
+
+/// One head's part of one page.
+#[derive(Clone, Copy, Default)]
+pub struct Page<'a> {
+    pub keys: Part<'a>,
+    pub values: Part<'a>,
+}
+
+impl Side {
+    fn new(encoding: Encoding, cache_type: CacheType, columns: usize) -> Self {
+        let cells = PAGE * columns * cache_type.bits() / 8;
+        let scales = if cache_type.is_quantized() { columns / CACHE_BLOCK } else { 0 };
+        Self { encoding, cache_type, cells, size: cells + scales * size_of::<Scales>() }
+    }
+
+    #[inline(always)]
+    pub fn split<'a, F: Format>(&self, part: &Part<'a>) -> (&'a [F::Cell], &'a [Scales]) {
+        let (cells, scales) = part.bytes.split_at(self.cells);
+        (bytemuck::cast_slice(cells), if F::SCALED { bytemuck::cast_slice(scales) } else { &[] })
+    }
+
+    /// A head's columns as they are stored, before rounding. Queries take the same form as keys.
+    #[inline]
+    pub fn rotated<'a, S: Simd>(&self, s: S, head: &'a [f32], room: &'a mut [f32]) -> &'a [f32] {
+        if !self.encoding.cache_type.is_quantized() {
+            return head;
+        }
+        let room = &mut room[..self.encoding.padded];
+        let (given, padding) = room.split_at_mut(head.len());
+        given.copy_from_slice(head);
+        padding.fill(0.0);
+        self.rotate(s, room);
+        room
+    }
+
+    pub fn rotate<S: Simd>(&self, s: S, columns: &mut [f32]) {
+        vectorized!(s, self.encoding.rotate(columns));
+    }
+}
 
 impl CacheLayout {
+    pub fn new(cache: Cache) -> Self {
+        let (keys, values) = (cache.keys(), cache.values());
+        let value_type = if cache.latent { CacheType::F32 } else { values.cache_type };
+        Self {
+            heads: cache.heads.count,
+            keys: Side::new(keys, keys.cache_type, keys.padded),
+            values: Side::new(values, value_type, values.padded.next_multiple_of(LANES)),
+            latent: cache.latent,
+        }
+    }
+
     /// The number of vectors in one place's value.
     #[inline(always)]
-    pub fn value_vectors(self) -> usize {
-        self.0.value_width.div_ceil(LANES)
+    pub fn value_vectors(&self) -> usize {
+        self.values.encoding.padded.div_ceil(LANES)
     }
 
+    /// The bytes of one head's keys and values.
     #[inline(always)]
-    pub fn keys(self, head: usize) -> std::ops::Range<usize> {
-        let start = head * (BLOCKS * self.0.key_width + PAGE * self.value_vectors());
-        start..start + BLOCKS * self.0.key_width
+    pub fn head(&self, head: usize) -> Range<usize> {
+        let size = self.keys.size + if self.latent { 0 } else { self.values.size };
+        head * size..(head + 1) * size
     }
 
-    #[inline(always)]
-    pub fn values(self, head: usize) -> std::ops::Range<usize> {
-        self.keys(head).end..self.keys(head + 1).start
+    /// Divides one head's bytes.
+    pub fn page<'a>(&self, bytes: &'a [u8]) -> Page<'a> {
+        let (keys, values) = bytes.split_at(self.keys.size);
+        Page { keys: Part { bytes: keys, ahead: 0 }, values: Part { bytes: values, ahead: 0 } }
     }
 
     /// One head's part of a page.
     ///
     /// # Safety
     /// Nothing writes the page while the result is in use.
-    pub unsafe fn read<'a>(self, pages: &'a StatePages, page: u32, head: usize) -> Page<'a> {
-        let page = pages.page(page);
+    pub unsafe fn read<'a>(&self, pages: &'a StatePages, page: u32, head: usize) -> Page<'a> {
         // SAFETY: passed on to the caller.
-        unsafe { Page { keys: page.read(self.keys(head)), values: page.read(self.values(head)), ahead: 0 } }
+        self.page(unsafe { pages.page(page).read(self.head(head)) })
     }
 
     /// In bytes.
-    pub fn size(self) -> usize {
-        self.keys(self.0.count).start * size_of::<Halves>()
+    pub fn size(&self) -> usize {
+        self.head(self.heads).start
     }
-}
-
-/// Runs [`Op::Store`](oxherd_graph::Op::Store).
-pub fn store<S: Simd>(
-    step: &mut Step<S>,
-    layout: CacheLayout,
-    pages: &StatePages,
-    keys: Matrix,
-    values: Matrix,
-) {
-    const ROWS: usize = 64;
-    let (s, batch, rows) = (step.simd, step.batch, step.row_count());
-    let Heads { count, key_width, value_width } = layout.0;
-    // Attention shares out its work in the same order, so a head tends to stay on one core.
-    step.team.run(rows.div_ceil(ROWS) * count, |chunk, _| {
-        let head = chunk % count;
-        vectorized!(s, {
-            for row in piece(chunk / count, ROWS, rows) {
-                let place = batch.rows()[row].place as usize;
-                let (page, place) = (batch.table(row, pages.pool)[place / PAGE], place % PAGE);
-
-                let first = (layout.keys(head).start + place / LANES * key_width) * LANES + place % LANES;
-                let cells = pages.page::<u16>(page);
-                for (index, key) in keys.row(row)[head * key_width..][..key_width].chunks(LANES).enumerate() {
-                    for (column, &half) in s.to_f16(s.load_some(key))[..key.len()].iter().enumerate() {
-                        let at = first + (index * LANES + column) * LANES;
-                        // SAFETY: the batch's check found that no other row has this place.
-                        unsafe { cells.part(at..at + 1)[0] = half };
-                    }
-                }
-
-                let cells = pages.page::<Halves>(page);
-                for (index, value) in
-                    values.row(row)[head * value_width..][..value_width].chunks(LANES).enumerate()
-                {
-                    let at = layout.values(head).start + index * PAGE + place;
-                    // SAFETY: as above.
-                    unsafe { cells.part(at..at + 1)[0] = s.to_f16(s.load_some(value)) };
-                }
-            }
-        });
-    });
 }

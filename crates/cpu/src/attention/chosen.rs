@@ -6,8 +6,8 @@ use std::{array, iter, ops::Range};
 use oxherd_graph::{Indexer, PAGE};
 
 use super::{
-    cache::{CacheLayout, Halves},
-    segment::{PAGES, Page, SEGMENT},
+    cache::{CacheLayout, Page, Side},
+    segment::{PAGES, SEGMENT},
 };
 use crate::simd::LANES;
 
@@ -44,12 +44,12 @@ impl Chosen<'_> {
     /// Copies one segment of the chosen places into `room`. `stored` gives a page by its place in the table.
     pub fn gather<'r, 's>(
         &self,
-        layout: CacheLayout,
+        layout: &CacheLayout,
         segment: usize,
         stored: &dyn Fn(usize) -> Page<'s>,
-        room: &'r mut [Halves],
+        room: &'r mut [u8],
     ) -> [Page<'r>; PAGES] {
-        let (keys, size, width) = (layout.keys(0).end, layout.values(0).end, layout.0.key_width);
+        let size = layout.head(0).len();
         let mut filled = 0;
         for mut run in self.runs(segment * SEGMENT) {
             while !run.is_empty() && filled < SEGMENT {
@@ -57,19 +57,12 @@ impl Chosen<'_> {
                 let (from, to) = (run.start % PAGE, filled % PAGE);
                 let count = run.len().min(LANES - from % LANES).min(LANES - to % LANES);
                 let page = stored(run.start / PAGE);
-                let (keys, values) = room[filled / PAGE * size..][..size].split_at_mut(keys);
-                let (source, target) =
-                    (&page.keys[from / LANES * width..][..width], &mut keys[to / LANES * width..]);
-                with_usual_counts(
-                    count,
-                    #[inline(always)]
-                    |count| {
-                        copy_lanes(source, from % LANES, target, to % LANES, count);
-                        for (target, source) in values.chunks_mut(PAGE).zip(page.values.chunks(PAGE)) {
-                            target[to..][..count].copy_from_slice(&source[from..][..count]);
-                        }
-                    },
-                );
+                let (keys, values) = room[filled / PAGE * size..][..size].split_at_mut(layout.keys.size);
+                let places = Places { from, to, count };
+                places.copy_keys(&layout.keys, page.keys.bytes, keys);
+                if !layout.latent {
+                    places.copy_values(&layout.values, page.values.bytes, values);
+                }
                 run.start += count;
                 filled += count;
             }
@@ -78,27 +71,64 @@ impl Chosen<'_> {
             }
         }
         let room = &*room;
-        array::from_fn(|index| {
-            let (keys, values) = room[index * size..][..size].split_at(keys);
-            Page { keys, values, ahead: 0 }
-        })
+        array::from_fn(|index| layout.page(&room[index * size..][..size]))
     }
 }
 
-/// With its length a constant, a short copy is one move rather than a call.
-#[inline(always)]
-fn with_usual_counts(count: usize, mut copy: impl FnMut(usize)) {
-    match count {
-        2 => copy(2),
-        4 => copy(4),
-        8 => copy(8),
-        count => copy(count),
+/// Neighbouring places to copy from one page to another.
+#[derive(Clone, Copy)]
+struct Places {
+    from: usize,
+    to: usize,
+    count: usize,
+}
+
+impl Places {
+    fn copy_keys(self, side: &Side, source: &[u8], target: &mut [u8]) {
+        let (block, lane) = (side.cells / PAGE * LANES, side.cache_type.bits().div_ceil(8));
+        let lanes = Self { from: self.from % LANES, to: self.to % LANES, ..self };
+        lanes.copy(
+            lane,
+            LANES,
+            &source[self.from / LANES * block..][..block],
+            &mut target[self.to / LANES * block..],
+        );
+        self.copy_scales(side, source, target);
+    }
+
+    fn copy_values(self, side: &Side, source: &[u8], target: &mut [u8]) {
+        self.copy(LANES * side.cache_type.bits().div_ceil(8), PAGE, &source[..side.cells], target);
+        self.copy_scales(side, source, target);
+    }
+
+    fn copy_scales(self, side: &Side, source: &[u8], target: &mut [u8]) {
+        if side.cells < side.size {
+            self.copy(size_of::<u16>(), PAGE, &source[side.cells..], &mut target[side.cells..]);
+        }
+    }
+
+    /// Copies them in each run of `places` items of `size` bytes.
+    fn copy(self, size: usize, places: usize, source: &[u8], target: &mut [u8]) {
+        let (from, to, run) = (self.from * size, self.to * size, places * size);
+        // With its length a constant, a short copy is a few moves rather than a call.
+        macro_rules! by_length {
+            ($($usual:literal)*) => {
+                match self.count * size {
+                    $($usual => copy_runs(&source[from..], &mut target[to..], run, $usual),)*
+                    length => copy_runs(&source[from..], &mut target[to..], run, length),
+                }
+            };
+        }
+        by_length!(2 4 8 16 32 64 128 256)
     }
 }
 
+/// Copies `length` bytes at every multiple of `stride`.
 #[inline(always)]
-fn copy_lanes(source: &[Halves], from: usize, target: &mut [Halves], to: usize, count: usize) {
-    for (target, source) in target.iter_mut().zip(source) {
-        target[to..][..count].copy_from_slice(&source[from..][..count]);
+fn copy_runs(source: &[u8], target: &mut [u8], stride: usize, length: usize) {
+    let (mut at, end) = (0, source.len().min(target.len()));
+    while at + length <= end {
+        target[at..at + length].copy_from_slice(&source[at..at + length]);
+        at += stride;
     }
 }

@@ -6,7 +6,8 @@ use oxherd_graph::{Error, Indexer, PAGE, Pool};
 
 use super::{
     CacheLayout, Scratch, Workspace,
-    segment::{PAGES, Page, QUERIES, SEGMENT, Segment},
+    cache::Page,
+    segment::{PAGES, QUERIES, SEGMENT, Segment},
 };
 use crate::{
     memory::Disjoint,
@@ -62,7 +63,7 @@ impl Indexing<'_> {
                     // SAFETY: no other chunk has these blocks of this row.
                     let ranks = unsafe { ranks.part(index * most + start..index * most + end) };
                     let table = batch.table(batch.row_index(rows, row), self.pages.pool);
-                    let scratch = Scratch::new(scratch, self.layout);
+                    let scratch = Scratch::new(scratch, &self.layout);
                     self.score(s, self.queries.row(row), table, blocks.start + start, ranks, scratch);
                 }
             });
@@ -95,13 +96,14 @@ impl Indexing<'_> {
         ranks: &mut [u64],
         scratch: Scratch,
     ) {
-        let (layout, block, width) = (self.layout, self.indexer.block, self.layout.0.key_width);
+        let (layout, block, width) = (&self.layout, self.indexer.block, self.layout.keys.encoding.width);
         let last_place = |index: usize| (first + index + 1) * block - 1;
         // Until the end, each holds the bits of its sum so far.
         ranks.fill(0);
         for heads in queries.chunks(QUERIES * width) {
-            let (packed, count) = (&mut scratch.queries[..width], heads.len() / width);
+            let (packed, count) = (&mut scratch.queries[..layout.keys.encoding.padded], heads.len() / width);
             for (head, query) in heads.chunks(width).enumerate() {
+                let query = layout.keys.rotated(s, query, scratch.row);
                 packed.iter_mut().zip(query).for_each(|(columns, x)| columns[head] = *x);
             }
             let mut start = 0;
@@ -112,7 +114,7 @@ impl Indexing<'_> {
                 let pages = self.pages(&table[base / PAGE..], &places);
                 let seen: [_; QUERIES] = array::from_fn(|_| places.clone());
                 Segment { layout, pages: &pages, queries: packed, seen: &seen[..count], adjust: None }
-                    .only_score(s, scratch.scores);
+                    .score(s, scratch.scores);
                 for scores in &scratch.scores[..count] {
                     let scores = scores.as_flattened()[places.clone()].iter().step_by(block);
                     for (sum, score) in ranks[start..end].iter_mut().zip(scores) {

@@ -6,9 +6,10 @@ use oxherd_graph::{Batch, PAGE, Rows};
 
 use super::{
     Attention, Scratch, TILE,
-    cache::Halves,
+    cache::Page,
     chosen::Chosen,
-    segment::{self, Adjust, PAGES, Page, QUERIES, SEGMENT, Scores, Segment, partial_len},
+    latent,
+    segment::{self, Adjust, PAGES, QUERIES, SEGMENT, Scores, Segment, partial_len},
 };
 use crate::{
     simd::{Lanes, Simd, vectorized},
@@ -74,7 +75,7 @@ impl<'a, S: Simd> Tasks<'a, S> {
     }
 
     fn get(&self, task: usize) -> (&'a Tile, usize) {
-        (&self.tiles[task / self.op.layout.0.count], task % self.op.layout.0.count)
+        (&self.tiles[task / self.op.layout.heads], task % self.op.layout.heads)
     }
 
     /// The places that a query's row sees, before any indexer.
@@ -98,18 +99,16 @@ impl<'a, S: Simd> Tasks<'a, S> {
 
     /// The part of a segment that a query sees, counted from the segment's start.
     fn seen(&self, query: usize, segment: usize) -> Range<usize> {
-        let within = |place: usize| place.saturating_sub(segment * SEGMENT).min(SEGMENT);
-        let places = self.places(query);
-        within(places.start)..within(places.end)
+        within(&self.places(query), segment)
     }
 
     /// Runs a task from start to finish.
     pub fn whole(&self, task: usize, scratch: Scratch) {
-        let (tile, length) = (self.get(task).0, partial_len(self.op.layout));
-        self.pack_queries(task, scratch.queries);
+        let (tile, length) = (self.get(task).0, partial_len(&self.op.layout));
+        self.pack_queries(task, scratch.queries, scratch.row);
         self.start(task, scratch.totals);
         for segment in tile.segments() {
-            let pages = self.pages(task, segment, scratch.gathered);
+            let pages = self.pages(task, segment, scratch.gathered, scratch.values);
             for (set, totals) in
                 scratch.totals[..tile.queries.len() * length].chunks_mut(QUERIES * length).enumerate()
             {
@@ -130,10 +129,10 @@ impl<'a, S: Simd> Tasks<'a, S> {
 
     /// Writes the partial results of a task's `index`th segment, if it has that many.
     pub fn one_segment(&self, task: usize, index: usize, partials: &mut [Lanes], scratch: Scratch) {
-        let (tile, length) = (self.get(task).0, partial_len(self.op.layout));
+        let (tile, length) = (self.get(task).0, partial_len(&self.op.layout));
         let Some(segment) = tile.segments().nth(index) else { return };
-        self.pack_queries(task, scratch.queries);
-        let pages = self.pages(task, segment, scratch.gathered);
+        self.pack_queries(task, scratch.queries, scratch.row);
+        let pages = self.pages(task, segment, scratch.gathered, scratch.values);
         for (set, partials) in
             partials[..tile.queries.len() * length].chunks_mut(QUERIES * length).enumerate()
         {
@@ -148,7 +147,7 @@ impl<'a, S: Simd> Tasks<'a, S> {
         partials: impl Iterator<Item = &'p [Lanes]>,
         scratch: Scratch,
     ) {
-        let (tile, length) = (self.get(task).0, partial_len(self.op.layout));
+        let (tile, length) = (self.get(task).0, partial_len(&self.op.layout));
         let totals = &mut scratch.totals[..tile.queries.len() * length];
         self.start(task, totals);
         for (segment, partials) in tile.segments().zip(partials) {
@@ -165,20 +164,21 @@ impl<'a, S: Simd> Tasks<'a, S> {
     /// Sets a task's totals to those of its sinks, or of no keys at all.
     fn start(&self, task: usize, totals: &mut [Lanes]) {
         for (query, total) in
-            self.get(task).0.queries.clone().zip(totals.chunks_mut(partial_len(self.op.layout)))
+            self.get(task).0.queries.clone().zip(totals.chunks_mut(partial_len(&self.op.layout)))
         {
             segment::start(total, self.sinks.map(|sinks| sinks[self.query_head(task, query)] * LOG2_E));
         }
     }
 
     /// Scales a task's queries and interleaves each set of [`QUERIES`].
-    fn pack_queries(&self, task: usize, packed: &mut [[f32; QUERIES]]) {
-        let (tile, width) = (self.get(task).0, self.op.layout.0.key_width);
-        let scale = self.op.settings.scale * LOG2_E;
+    fn pack_queries(&self, task: usize, packed: &mut [[f32; QUERIES]], room: &mut [f32]) {
+        let (tile, keys) = (self.get(task).0, &self.op.layout.keys);
+        let (width, scale) = (keys.encoding.width, self.op.settings.scale * LOG2_E);
         for (index, query) in tile.queries.clone().enumerate() {
             let start = self.query_head(task, query) * width;
-            let source = &self.op.queries.row(query / self.group)[start..][..width];
-            for (columns, x) in packed[index / QUERIES * width..].iter_mut().zip(source) {
+            let source =
+                keys.rotated(self.s, &self.op.queries.row(query / self.group)[start..][..width], room);
+            for (columns, x) in packed[index / QUERIES * source.len()..].iter_mut().zip(source) {
                 columns[index % QUERIES] = x * scale;
             }
         }
@@ -199,27 +199,45 @@ impl<'a, S: Simd> Tasks<'a, S> {
         unsafe { self.op.layout.read(&self.op.pages, page, head) }
     }
 
-    /// A segment's pages, each pointing to its counterpart in the segment that most likely follows.
-    /// Chosen places are copied into `room`.
-    fn pages<'r>(&self, task: usize, segment: usize, room: &'r mut [Halves]) -> [Page<'r>; PAGES]
+    /// A segment's pages. Chosen places are copied into `gathered`, and latents' values into `values`.
+    fn pages<'r>(
+        &self,
+        task: usize,
+        segment: usize,
+        gathered: &'r mut [u8],
+        values: &'r mut [Lanes],
+    ) -> [Page<'r>; PAGES]
     where
         'a: 'r,
     {
-        let (tile, head) = self.get(task);
-        if let Some(chosen) = self.chosen(tile.queries.start) {
-            return chosen.gather(self.op.layout, segment, &|index| self.stored(tile, head, index), room);
+        let ((tile, head), layout) = (self.get(task), &self.op.layout);
+        let mut pages = match self.chosen(tile.queries.start) {
+            Some(chosen) => chosen.gather(layout, segment, &|index| self.stored(tile, head, index), gathered),
+            None => self.pages_in_place(task, segment),
+        };
+        if layout.latent {
+            latent::add_values(self.s, layout, &mut pages, within(&tile.places, segment), values);
         }
-        let last_task = self.tiles.len() * self.op.layout.0.count - 1;
+        pages
+    }
+
+    /// A segment's pages, each pointing to its counterpart in the segment that most likely follows.
+    fn pages_in_place(&self, task: usize, segment: usize) -> [Page<'a>; PAGES] {
+        let tile = self.get(task).0;
+        let last_task = self.tiles.len() * self.op.layout.heads - 1;
         let (next_task, next) = if segment + 1 < tile.segments().end || task == last_task {
             (task, segment + 1)
         } else {
             (task + 1, self.get(task + 1).0.segments().start)
         };
         array::from_fn(|index| {
-            let (page, next) =
-                (self.page(task, segment * PAGES + index), self.page(next_task, next * PAGES + index));
-            let distance = next.keys.as_ptr().addr().wrapping_sub(page.keys.as_ptr().addr()).cast_signed();
-            Page { ahead: if next.keys.is_empty() { 0 } else { distance }, ..page }
+            let mut page = self.page(task, segment * PAGES + index);
+            let (here, next) = (page.keys.bytes, self.page(next_task, next * PAGES + index).keys.bytes);
+            if !here.is_empty() && !next.is_empty() {
+                let distance = next.as_ptr().addr().wrapping_sub(here.as_ptr().addr()).cast_signed();
+                (page.keys.ahead, page.values.ahead) = (distance, distance);
+            }
+            page
         })
     }
 
@@ -236,11 +254,11 @@ impl<'a, S: Simd> Tasks<'a, S> {
         partials: &mut [Lanes],
     ) -> usize {
         let tile = self.get(task).0;
-        let (layout, first) = (self.op.layout, tile.queries.start + set * QUERIES);
+        let (layout, first) = (&self.op.layout, tile.queries.start + set * QUERIES);
         let count = piece(set, QUERIES, tile.queries.len()).len();
         let seen: [_; QUERIES] =
             array::from_fn(|i| if i < count { self.seen(first + i, segment) } else { 0..0 });
-        let queries = &packed[set * layout.0.key_width..][..layout.0.key_width];
+        let queries = &packed[set * layout.keys.encoding.padded..][..layout.keys.encoding.padded];
         let add_bias = |index: usize, scores: &mut [f32]| {
             let Some(bias) = &self.op.settings.bias else { return };
             let (head, row) = (self.query_head(task, first + index), (first + index) / self.group);
@@ -259,7 +277,7 @@ impl<'a, S: Simd> Tasks<'a, S> {
 
     /// Merges a segment's partial results into the totals of the queries from `first` on.
     fn merge(&self, first: usize, segment: usize, totals: &mut [Lanes], partials: &[Lanes]) {
-        let length = partial_len(self.op.layout);
+        let length = partial_len(&self.op.layout);
         for (query, (total, partial)) in (first..).zip(totals.chunks_mut(length).zip(partials.chunks(length)))
         {
             if !self.seen(query, segment).is_empty() {
@@ -268,13 +286,23 @@ impl<'a, S: Simd> Tasks<'a, S> {
         }
     }
 
-    fn finish(&self, task: usize, totals: &[Lanes]) {
-        let (tile, width) = (self.get(task).0, self.op.layout.0.value_width);
-        for (query, total) in tile.queries.clone().zip(totals.chunks(partial_len(self.op.layout))) {
+    fn finish(&self, task: usize, totals: &mut [Lanes]) {
+        let (tile, values) = (self.get(task).0, &self.op.layout.values);
+        let width = values.encoding.width;
+        for (query, total) in tile.queries.clone().zip(totals.chunks_mut(partial_len(&self.op.layout))) {
+            if values.encoding.cache_type.is_quantized() {
+                values.rotate(self.s, &mut total.as_flattened_mut()[..values.encoding.padded]);
+            }
             let start = self.query_head(task, query) * width;
             // SAFETY: each head of each row is one query of one task.
             let output = unsafe { self.op.output.cells(query / self.group, start..start + width) };
             vectorized!(self.s, segment::finish(self.s, total, output));
         }
     }
+}
+
+/// The part of these places that lies in a segment, counted from the segment's start.
+fn within(places: &Range<usize>, segment: usize) -> Range<usize> {
+    let within = |place: usize| place.saturating_sub(segment * SEGMENT).min(SEGMENT);
+    within(places.start)..within(places.end)
 }

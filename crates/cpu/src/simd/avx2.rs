@@ -61,6 +61,16 @@ macro_rules! fold_eight {
 }
 pub(super) use fold_eight;
 
+/// Transposes the 4 by 4 floats at each 128 bits of four registers.
+macro_rules! transpose_quarters {
+    ($x:expr, $low:ident, $high:ident, $shuffle:ident) => {{
+        let [a, b, c, d] = $x;
+        let [a, b, c, d] = [$low(a, b), $low(c, d), $high(a, b), $high(c, d)];
+        [$shuffle::<0x44>(a, b), $shuffle::<0xee>(a, b), $shuffle::<0x44>(c, d), $shuffle::<0xee>(c, d)]
+    }};
+}
+pub(super) use transpose_quarters;
+
 impl<const VNNI: bool> Simd for Avx2<VNNI> {
     type F = [__m256; 2];
     type I = [__m256i; 2];
@@ -108,6 +118,30 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
         fn load_bf16(self, x: &[u16; LANES]) -> Self::F {
             let x: [__m128i; 2] = cast(*x);
             self.as_floats(self.shift_left(both!(x => _mm256_cvtepu16_epi32(x)), 16))
+        }
+        fn load_bytes(self, x: &[i8; LANES]) -> Self::F {
+            let x: [i64; 2] = cast(*x);
+            self.to_floats(both!(x => _mm256_cvtepi8_epi32(_mm_cvtsi64_si128(x))))
+        }
+        fn load_nibbles(self, table: [i8; 16], x: &[u8; LANES], high: usize) -> Self::F {
+            let codes = _mm_and_si128(_mm_srlv_epi32(cast(*x), _mm_set1_epi32(4 * high as i32)), _mm_set1_epi8(15));
+            let levels = _mm_shuffle_epi8(cast(table), codes);
+            let levels = [levels, _mm_unpackhi_epi64(levels, levels)];
+            self.to_floats(both!(levels => _mm256_cvtepi8_epi32(levels)))
+        }
+        fn transpose(self, x: [Self::F; LANES], target: &mut [[f32; LANES]; LANES]) {
+            let target: &mut [[[f32; 8]; 2]; LANES] = bytemuck::cast_mut(target);
+            for (from, to) in [(0, 0), (1, 0), (0, 1), (1, 1)] {
+                let x = &x[8 * to..];
+                let mut fours = [0, 4].map(|i| [x[i][from], x[i + 1][from], x[i + 2][from], x[i + 3][from]]);
+                for four in &mut fours {
+                    *four = transpose_quarters!(*four, _mm256_unpacklo_ps, _mm256_unpackhi_ps, _mm256_shuffle_ps);
+                }
+                for i in 0..4 {
+                    target[8 * from + i][to] = cast(_mm256_permute2f128_ps::<0x20>(fours[0][i], fours[1][i]));
+                    target[8 * from + i + 4][to] = cast(_mm256_permute2f128_ps::<0x31>(fours[0][i], fours[1][i]));
+                }
+            }
         }
         fn to_f16(self, x: Self::F) -> [u16; LANES] {
             cast(both!(x => _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(x)))

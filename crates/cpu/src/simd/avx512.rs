@@ -4,7 +4,11 @@ use std::arch::{asm, x86_64::*};
 
 use bytemuck::cast;
 
-use super::{Grid, LANES, Simd, align_stack, avx2::fold_eight, intrinsics};
+use super::{
+    Grid, LANES, Simd, align_stack,
+    avx2::{fold_eight, transpose_quarters},
+    intrinsics,
+};
 
 #[derive(Clone, Copy)]
 pub struct Avx512 {
@@ -159,6 +163,25 @@ impl Simd for Avx512 {
         fn load_f16(self, x: &[u16; LANES]) -> Self::F { _mm512_cvtph_ps(cast(*x)) }
         fn load_bf16(self, x: &[u16; LANES]) -> Self::F {
             self.as_floats(self.shift_left(_mm512_cvtepu16_epi32(cast(*x)), 16))
+        }
+        fn load_bytes(self, x: &[i8; LANES]) -> Self::F { self.to_floats(_mm512_cvtepi8_epi32(cast(*x))) }
+        fn load_nibbles(self, table: [i8; 16], x: &[u8; LANES], high: usize) -> Self::F {
+            // The permutation reads only the low four bits of a lane.
+            _mm512_permutexvar_ps(self.shift_right(_mm512_cvtepu8_epi32(cast(*x)), 4 * high), self.load_bytes(&table))
+        }
+        fn transpose(self, x: [Self::F; LANES], target: &mut [[f32; LANES]; LANES]) {
+            let mut x = x;
+            for four in x.as_chunks_mut().0 {
+                *four = transpose_quarters!(*four, _mm512_unpacklo_ps, _mm512_unpackhi_ps, _mm512_shuffle_ps);
+            }
+            for i in 0..4 {
+                let even = [_mm512_shuffle_f32x4::<0x88>(x[i], x[i + 4]), _mm512_shuffle_f32x4::<0x88>(x[i + 8], x[i + 12])];
+                let odd = [_mm512_shuffle_f32x4::<0xdd>(x[i], x[i + 4]), _mm512_shuffle_f32x4::<0xdd>(x[i + 8], x[i + 12])];
+                for (row, [a, b]) in [(i, even), (i + 4, odd)] {
+                    target[row] = cast(_mm512_shuffle_f32x4::<0x88>(a, b));
+                    target[row + 8] = cast(_mm512_shuffle_f32x4::<0xdd>(a, b));
+                }
+            }
         }
         fn to_f16(self, x: Self::F) -> [u16; LANES] { cast(_mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(x)) }
         fn to_bytes(self, x: Self::F) -> [i8; LANES] { cast(_mm512_cvtsepi32_epi8(_mm512_cvtps_epi32(x))) }

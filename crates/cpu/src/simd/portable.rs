@@ -56,6 +56,9 @@ impl Simd for Portable {
         fn splat(x: f32) -> Self::F = |_| x;
         fn load(x: &[f32; LANES]) -> Self::F = |i| x[i];
         fn load_bf16(x: &[u16; LANES]) -> Self::F = |i| f32::from_bits(u32::from(x[i]) << 16);
+        fn load_bytes(x: &[i8; LANES]) -> Self::F = |i| x[i].into();
+        fn load_nibbles(table: [i8; 16], x: &[u8; LANES], high: usize) -> Self::F =
+            |i| table[usize::from(x[i] >> (4 * high) & 15)].into();
         fn to_array(x: Self::F) -> [f32; LANES] = |i| x[i];
         fn to_f16(x: Self::F) -> [u16; LANES] = |i| f16::from_f32(x[i]).to_bits();
         fn to_bytes(x: Self::F) -> [i8; LANES] = |i| x[i] as i8;
@@ -96,6 +99,11 @@ impl Simd for Portable {
     fn thirds(self, x: Self::I) -> Self::I {
         let x: [i8; 4 * LANES] = cast(x);
         cast(x.map(|x| 2 + u8::from(x > 42) - u8::from(x < -42)))
+    }
+
+    #[inline]
+    fn transpose(self, x: [Self::F; LANES], target: &mut [Self::F; LANES]) {
+        *target = from_fn(|lane| from_fn(|vector| x[vector][lane]));
     }
 
     #[inline]

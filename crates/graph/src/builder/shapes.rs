@@ -1,8 +1,8 @@
 //! The rules that an op's inputs, weights and state must meet.
 
 use crate::{
-    AXES, Activation, Attention, DistanceBias, ExpertMatrix, Experts, Heads, Indexer, NGramHead, NGrams,
-    Network, Op, Pool, Rule, Scan, StateId, StateShape, Weight, WeightId,
+    AXES, Activation, Attention, Cache, DistanceBias, ExpertMatrix, Experts, Heads, Indexer, NGramHead,
+    NGrams, Network, Op, Pool, Rule, Scan, StateId, StateShape, Weight, WeightId,
 };
 
 type Checked<T = ()> = Result<T, String>;
@@ -31,11 +31,13 @@ pub fn check_state(pool: Pool, shape: StateShape) -> Checked {
     ensure!(pool != Pool::Paged { window: Some(0) }, "its window is zero");
     let size = match shape {
         StateShape::Slot(floats) => Some(floats),
-        StateShape::Cache(Heads { count, key_width, value_width })
+        StateShape::Cache(Cache { heads: Heads { count, key_width, value_width }, .. })
         | StateShape::Matrices(Heads { count, key_width, value_width }) => {
             ensure!(count > 0 && key_width > 0 && value_width > 0, "it has no heads, or heads of no width");
             let cache = matches!(shape, StateShape::Cache(_));
             ensure!(cache != (pool == Pool::Slot), "a cache cannot live in a slot");
+            let latent = matches!(shape, StateShape::Cache(Cache { latent: true, .. }));
+            ensure!(!latent || value_width <= key_width, "its values are wider than the keys that hold them");
             let head =
                 if cache { key_width.checked_add(value_width) } else { key_width.checked_mul(value_width) };
             head.and_then(|head| head.checked_mul(count))
@@ -94,8 +96,9 @@ pub fn output_width(network: &Network, op: &Op, inputs: &[usize]) -> Checked<usi
             x
         }
         Op::Store(state) => {
-            let Heads { count, key_width, value_width } = cache_heads(network, *state)?;
-            let expected = [count * key_width, count * value_width];
+            let Cache { heads: Heads { count, key_width, value_width }, latent, .. } =
+                cache(network, *state)?;
+            let expected = &[count * key_width, count * value_width][..if latent { 1 } else { 2 }];
             ensure!(inputs == expected, "keys and values have widths {inputs:?}, not {expected:?}");
             0
         }
@@ -182,15 +185,15 @@ fn check_activation(activation: Activation) -> Checked {
     Ok(())
 }
 
-fn cache_heads(network: &Network, state: StateId) -> Checked<Heads> {
+fn cache(network: &Network, state: StateId) -> Checked<Cache> {
     match network.states[state.0].shape {
-        StateShape::Cache(heads) => Ok(heads),
+        StateShape::Cache(cache) => Ok(cache),
         _ => Err("its state is not a cache".to_owned()),
     }
 }
 
 fn attention_width(network: &Network, attention: &Attention, x: usize) -> Checked<usize> {
-    let Heads { count, key_width, value_width } = cache_heads(network, attention.state)?;
+    let Heads { count, key_width, value_width } = cache(network, attention.state)?.heads;
     let grouped = x.is_multiple_of(count * key_width);
     ensure!(grouped, "{x} query columns do not divide among {count} heads of {key_width}");
     ensure!(attention.scale.is_finite(), "its scale is {}", attention.scale);
@@ -208,7 +211,7 @@ fn attention_width(network: &Network, attention: &Attention, x: usize) -> Checke
 
 fn check_indexer(network: &Network, attention: &Attention, indexer: &Indexer, queries: usize) -> Checked {
     let Indexer { state, block, kept } = *indexer;
-    let Heads { count, key_width, .. } = cache_heads(network, state)?;
+    let Heads { count, key_width, .. } = cache(network, state)?.heads;
     ensure!(count == 1, "its indexer has {count} key heads, not one");
     ensure!(queries.is_multiple_of(key_width), "{queries} index columns are not whole heads of {key_width}");
     let same_pool = network.states[state.0].pool == network.states[attention.state.0].pool;

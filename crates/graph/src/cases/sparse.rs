@@ -21,7 +21,7 @@ pub fn all() -> Vec<Case> {
 }
 
 /// With one head in the indexer, half of the scores tie at zero.
-fn indexed_attention(
+pub fn indexed_attention(
     (block, kept, heads, window, length): (usize, usize, usize, Option<u32>, usize),
 ) -> Case {
     let name = format!("attention to {kept} blocks of {block} chosen by {heads} heads, window {window:?}");

@@ -3,11 +3,38 @@
 use std::iter;
 
 use super::{Cell, Interpreter, activate, best, dot};
-use crate::{Attention, Batch, Convolve, Heads, Indexer, NGrams, PAGE, Rule, Scan, StateId, StateShape};
+use crate::{
+    Attention, Batch, Cache, Convolve, Encoding, Heads, Indexer, NGrams, PAGE, Rule, Scan, StateId,
+    StateShape,
+};
 
 impl Interpreter {
-    pub(super) fn cell(&self, state: StateId, batch: &Batch, row: usize, place: usize) -> Cell {
+    fn cell(&self, state: StateId, batch: &Batch, row: usize, place: usize) -> Cell {
         (state, batch.table(row, self.network.states[state.0].pool)[place / PAGE], place % PAGE)
+    }
+
+    fn cache(&self, state: StateId) -> Cache {
+        match self.network.states[state.0].shape {
+            StateShape::Cache(cache) => cache,
+            _ => unreachable!("the builder checks the shape"),
+        }
+    }
+
+    pub(super) fn store(&mut self, state: StateId, inputs: &[&[f32]], batch: &Batch, row: usize) {
+        let cache = self.cache(state);
+        let round = |encoding: Encoding, heads: &[f32]| -> Vec<f32> {
+            heads.chunks(encoding.width).flat_map(|head| encoding.round(head)).collect()
+        };
+        let keys = round(cache.keys(), inputs[0]);
+        let values = if cache.latent {
+            keys.chunks(cache.heads.key_width)
+                .flat_map(|key| &key[..cache.heads.value_width])
+                .copied()
+                .collect()
+        } else {
+            round(cache.values(), inputs[1])
+        };
+        self.cache.insert(self.cell(state, batch, row, batch.rows()[row].place as usize), [keys, values]);
     }
 
     /// The places that an indexer hides from a row, in order.
@@ -31,8 +58,7 @@ impl Interpreter {
         batch: &Batch,
         row: usize,
     ) -> Vec<f32> {
-        let state = self.network.states[op.state.0];
-        let StateShape::Cache(heads) = state.shape else { unreachable!("the builder checks the shape") };
+        let (state, heads) = (self.network.states[op.state.0], self.cache(op.state).heads);
         let places = batch.keys(row, self.network.pools[state.pool.0]);
         let places: Vec<_> = places.filter(|place| left_out.binary_search(place).is_err()).collect();
         let places = places.iter().copied();

@@ -135,8 +135,7 @@ impl Block for LatentAttention {
         let keys = model.graph.gather([(latent, 0..rank), (position, 0..turned)]);
         let keys = model.graph.named(keys, "keys");
         let shape = Heads { count: 1, key_width: rank + turned, value_width: rank };
-        let cache = model.graph.cache(Pool::Paged { window: None }, shape);
-        model.graph.store(cache, keys, latent);
+        let cache = model.graph.latents(Pool::Paged { window: None }, shape, keys);
 
         let queries = self.project_queries(model, x)?;
         let [to_latent, to_value] = self.sizes.matrices(model, latent)?;
