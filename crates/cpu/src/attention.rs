@@ -6,6 +6,7 @@ mod formats;
 mod indexing;
 mod latent;
 mod products;
+mod rotation;
 mod segment;
 mod store;
 mod tasks;
@@ -23,7 +24,7 @@ use crate::{
     memory::{Buffer, Disjoint},
     simd::{LANES, Lanes, Simd},
     state::StatePages,
-    step::{Matrix, Step, Target},
+    step::{Matrix, Step, Target, piece},
 };
 
 /// The most queries in a tile. They take a segment in turn while it is in the core's cache.
@@ -57,7 +58,7 @@ struct Scratch<'a> {
     /// A segment's values, where they are made from latents.
     values: &'a mut [Lanes],
     /// One head's key, value or query, to rotate.
-    row: &'a mut [f32],
+    row: &'a mut [Lanes],
 }
 
 impl<'a> Scratch<'a> {
@@ -87,7 +88,7 @@ impl<'a> Scratch<'a> {
             queries: bytemuck::cast_slice_mut(queries),
             gathered: bytemuck::cast_slice_mut(gathered),
             values,
-            row: row.as_flattened_mut(),
+            row,
         }
     }
 }
@@ -143,10 +144,14 @@ impl Attention<'_> {
         }
 
         let partials = Disjoint::new(partials);
-        step.team.run(count * segments, |chunk, scratch| {
+        let together = (count * segments / (TASKS_PER_THREAD * threads)).max(1);
+        let chunks = segments.div_ceil(together);
+        step.team.run(count * chunks, |chunk, scratch| {
+            let (task, some) = (chunk / chunks, piece(chunk % chunks, together, segments));
+            let first = task * segments + some.start;
             // SAFETY: each chunk has room of its own.
-            let partials = unsafe { partials.part(chunk * room..(chunk + 1) * room) };
-            tasks.one_segment(chunk / segments, chunk % segments, partials, Scratch::new(scratch, layout));
+            let partials = unsafe { partials.part(first * room..(first + some.len()) * room) };
+            tasks.some_segments(task, some.start, partials.chunks_mut(room), Scratch::new(scratch, layout));
         });
         step.team.run(count, |task, scratch| {
             // SAFETY: the partial results are all written by now.

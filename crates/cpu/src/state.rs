@@ -11,7 +11,13 @@ use crate::{
     simd::CACHE_LINE,
 };
 
-/// Every pool's pages. A page holds all of its pool's layers, so it is one allocation.
+/// Pages are allocated this many bytes at a time, and take memory as they are used. A layer reads a few
+/// KiB of each, so without huge pages it would spend much of its time translating addresses.
+const SLAB: usize = 64 << 20;
+/// So that a tiny model does not pay for a huge page.
+const MOST_PER_SLAB: usize = 128;
+
+/// Every pool's pages. A page holds all of its pool's layers.
 pub struct States {
     pools: Vec<Pages>,
     /// For each state, its pool and its bytes in each page.
@@ -21,7 +27,10 @@ pub struct States {
 #[derive(Default)]
 struct Pages {
     page_size: usize,
-    pages: Vec<Buffer>,
+    count: usize,
+    slabs: Vec<Buffer>,
+    /// For each page that the slabs have room for, its slab and its first byte.
+    starts: Vec<(usize, usize)>,
 }
 
 impl States {
@@ -41,35 +50,40 @@ impl States {
     }
 
     pub fn reserve(&mut self, pool: PoolId, count: usize) -> Result<(), Error> {
-        let Pages { page_size, pages } = &mut self.pools[pool.0];
-        while pages.len() < count {
-            pages.push(Buffer::dense(*page_size)?);
+        let pages = &mut self.pools[pool.0];
+        let (size, per_slab) = (pages.page_size, (SLAB / pages.page_size.max(1)).clamp(1, MOST_PER_SLAB));
+        while pages.starts.len() < count {
+            let slab = pages.slabs.len();
+            pages.slabs.push(Buffer::dense(per_slab * size)?);
+            pages.starts.extend((0..per_slab).map(|index| (slab, index * size)));
         }
+        pages.count = pages.count.max(count);
         Ok(())
     }
 
     pub fn reserved(&self, pool: PoolId) -> usize {
-        self.pools[pool.0].pages.len()
+        self.pools[pool.0].count
     }
 
     pub fn get(&mut self, state: StateId) -> StatePages<'_> {
         let (pool, bytes) = self.parts[state.0].clone();
-        StatePages { pool, pages: &self.pools[pool.0].pages, bytes }
+        StatePages { pool, pages: &self.pools[pool.0], bytes }
     }
 }
 
 /// One state's part of every page, borrowed exclusively for one op.
 pub struct StatePages<'a> {
     pub pool: PoolId,
-    pages: &'a [Buffer],
+    pages: &'a Pages,
     bytes: Range<usize>,
 }
 
 impl StatePages<'_> {
     #[inline(always)]
     pub fn page<T: bytemuck::Pod>(&self, page: u32) -> Disjoint<'_, T> {
+        let (slab, start) = self.pages.starts[page as usize];
         // SAFETY: pages are reached in no other way, and `States` is borrowed mutably.
-        unsafe { self.pages[page as usize].share(self.bytes.clone()) }
+        unsafe { self.pages.slabs[slab].share(start + self.bytes.start..start + self.bytes.end) }
     }
 
     /// Part of the slot of the sequence whose rows start at `row`, zeroed if the sequence is new.

@@ -199,7 +199,7 @@ pub struct Encoding {
     /// The number of columns stored.
     pub padded: usize,
     /// The number of columns that rotate together: a power of two, and 1 for floats.
-    run: usize,
+    pub run: usize,
 }
 
 impl Encoding {
@@ -212,24 +212,13 @@ impl Encoding {
     }
 
     /// Applies the Walsh-Hadamard transform to each run of padded columns. It is its own inverse.
-    #[inline(always)]
-    pub fn rotate(&self, columns: &mut [f32]) {
-        if self.run == 1 {
-            return;
-        }
-        let (vectors, factor) = (columns.as_chunks_mut::<16>().0, (self.run as f32).sqrt().recip());
-        for vector in vectors.iter_mut() {
-            *vector = butterflies(butterflies(butterflies(butterflies(*vector, 1), 2), 4), 8);
-            vector.iter_mut().for_each(|x| *x *= factor);
-        }
-        let mut apart = 1;
-        while apart < self.run / 16 {
-            for low in (0..vectors.len()).filter(|low| low & apart == 0) {
-                let (mut sums, mut differences) = (vectors[low], vectors[low + apart]);
-                sums.iter_mut().zip(&mut differences).for_each(|(a, b)| (*a, *b) = (*a + *b, *a - *b));
-                (vectors[low], vectors[low + apart]) = (sums, differences);
+    fn rotate(&self, columns: &mut [f32]) {
+        columns.iter_mut().for_each(|x| *x *= (self.run as f32).sqrt().recip());
+        for apart in (0..self.run.ilog2()).map(|stage| 1 << stage) {
+            for low in (0..columns.len()).filter(|low| low & apart == 0) {
+                let (a, b) = (columns[low], columns[low + apart]);
+                (columns[low], columns[low + apart]) = (a + b, a - b);
             }
-            apart *= 2;
         }
     }
 
@@ -257,16 +246,6 @@ impl Encoding {
         columns.truncate(self.width);
         columns
     }
-}
-
-/// Replaces each two columns that lie this far apart by their sum and their difference.
-#[inline(always)]
-fn butterflies(x: [f32; 16], apart: usize) -> [f32; 16] {
-    let mut result = x;
-    for (i, result) in result.iter_mut().enumerate() {
-        *result = if i & apart == 0 { x[i ^ apart] + x[i] } else { x[i ^ apart] - x[i] };
-    }
-    result
 }
 
 #[cfg(test)]

@@ -5,10 +5,7 @@ use std::ops::Range;
 use oxherd_graph::{CACHE_BLOCK, Cache, CacheType, Encoding, PAGE};
 
 use super::formats::Format;
-use crate::{
-    simd::{LANES, Simd, vectorized},
-    state::StatePages,
-};
+use crate::{simd::LANES, state::StatePages};
 
 /// The number of vectors that span a page's places.
 pub const BLOCKS: usize = PAGE / LANES;
@@ -68,24 +65,6 @@ impl Side {
     pub fn split<'a, F: Format>(&self, part: &Part<'a>) -> (&'a [F::Cell], &'a [Scales]) {
         let (cells, scales) = part.bytes.split_at(self.cells);
         (bytemuck::cast_slice(cells), if F::SCALED { bytemuck::cast_slice(scales) } else { &[] })
-    }
-
-    /// A head's columns as they are stored, before rounding. Queries take the same form as keys.
-    #[inline]
-    pub fn rotated<'a, S: Simd>(&self, s: S, head: &'a [f32], room: &'a mut [f32]) -> &'a [f32] {
-        if !self.encoding.cache_type.is_quantized() {
-            return head;
-        }
-        let room = &mut room[..self.encoding.padded];
-        let (given, padding) = room.split_at_mut(head.len());
-        given.copy_from_slice(head);
-        padding.fill(0.0);
-        self.rotate(s, room);
-        room
-    }
-
-    pub fn rotate<S: Simd>(&self, s: S, columns: &mut [f32]) {
-        vectorized!(s, self.encoding.rotate(columns));
     }
 }
 

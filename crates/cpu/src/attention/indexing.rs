@@ -7,6 +7,7 @@ use oxherd_graph::{Error, Indexer, PAGE, Pool};
 use super::{
     CacheLayout, Scratch, Workspace,
     cache::Page,
+    rotation::rotated,
     segment::{PAGES, QUERIES, SEGMENT, Segment},
 };
 use crate::{
@@ -103,7 +104,7 @@ impl Indexing<'_> {
         for heads in queries.chunks(QUERIES * width) {
             let (packed, count) = (&mut scratch.queries[..layout.keys.encoding.padded], heads.len() / width);
             for (head, query) in heads.chunks(width).enumerate() {
-                let query = layout.keys.rotated(s, query, scratch.row);
+                let query = rotated(s, &layout.keys.encoding, query, scratch.row);
                 packed.iter_mut().zip(query).for_each(|(columns, x)| columns[head] = *x);
             }
             let mut start = 0;

@@ -6,6 +6,7 @@ use oxherd_graph::{CACHE_BLOCK, CacheType, PAGE};
 use super::{
     Scratch,
     cache::{CacheLayout, Side},
+    rotation::rotated,
 };
 use crate::{
     memory::Disjoint,
@@ -36,7 +37,7 @@ pub fn store<S: Simd>(
             {
                 let Some(rows) = rows else { continue };
                 let width = side.encoding.width;
-                let columns = side.rotated(s, &rows.row(row)[head * width..][..width], room);
+                let columns = rotated(s, &side.encoding, &rows.row(row)[head * width..][..width], room);
                 let slot = Slot { pages, page, start, side, place, across_places };
                 vectorized!(s, slot.write(s, columns));
                 start += side.size;

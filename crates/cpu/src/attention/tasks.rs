@@ -9,6 +9,7 @@ use super::{
     cache::Page,
     chosen::Chosen,
     latent,
+    rotation::{rotate_back, rotated},
     segment::{self, Adjust, PAGES, QUERIES, SEGMENT, Scores, Segment, partial_len},
 };
 use crate::{
@@ -127,16 +128,23 @@ impl<'a, S: Simd> Tasks<'a, S> {
         self.finish(task, scratch.totals);
     }
 
-    /// Writes the partial results of a task's `index`th segment, if it has that many.
-    pub fn one_segment(&self, task: usize, index: usize, partials: &mut [Lanes], scratch: Scratch) {
+    /// Writes the partial results of a task's segments from its `first` on, one into each of `rooms`.
+    pub fn some_segments<'p>(
+        &self,
+        task: usize,
+        first: usize,
+        rooms: impl Iterator<Item = &'p mut [Lanes]>,
+        scratch: Scratch,
+    ) {
         let (tile, length) = (self.get(task).0, partial_len(&self.op.layout));
-        let Some(segment) = tile.segments().nth(index) else { return };
         self.pack_queries(task, scratch.queries, scratch.row);
-        let pages = self.pages(task, segment, scratch.gathered, scratch.values);
-        for (set, partials) in
-            partials[..tile.queries.len() * length].chunks_mut(QUERIES * length).enumerate()
-        {
-            self.attend(task, set, segment, &pages, scratch.queries, scratch.scores, partials);
+        for (segment, room) in tile.segments().skip(first).zip(rooms) {
+            let pages = self.pages(task, segment, scratch.gathered, scratch.values);
+            for (set, partials) in
+                room[..tile.queries.len() * length].chunks_mut(QUERIES * length).enumerate()
+            {
+                self.attend(task, set, segment, &pages, scratch.queries, scratch.scores, partials);
+            }
         }
     }
 
@@ -171,13 +179,17 @@ impl<'a, S: Simd> Tasks<'a, S> {
     }
 
     /// Scales a task's queries and interleaves each set of [`QUERIES`].
-    fn pack_queries(&self, task: usize, packed: &mut [[f32; QUERIES]], room: &mut [f32]) {
+    fn pack_queries(&self, task: usize, packed: &mut [[f32; QUERIES]], room: &mut [Lanes]) {
         let (tile, keys) = (self.get(task).0, &self.op.layout.keys);
         let (width, scale) = (keys.encoding.width, self.op.settings.scale * LOG2_E);
         for (index, query) in tile.queries.clone().enumerate() {
             let start = self.query_head(task, query) * width;
-            let source =
-                keys.rotated(self.s, &self.op.queries.row(query / self.group)[start..][..width], room);
+            let source = rotated(
+                self.s,
+                &keys.encoding,
+                &self.op.queries.row(query / self.group)[start..][..width],
+                room,
+            );
             for (columns, x) in packed[index / QUERIES * source.len()..].iter_mut().zip(source) {
                 columns[index % QUERIES] = x * scale;
             }
@@ -290,9 +302,7 @@ impl<'a, S: Simd> Tasks<'a, S> {
         let (tile, values) = (self.get(task).0, &self.op.layout.values);
         let width = values.encoding.width;
         for (query, total) in tile.queries.clone().zip(totals.chunks_mut(partial_len(&self.op.layout))) {
-            if values.encoding.cache_type.is_quantized() {
-                values.rotate(self.s, &mut total.as_flattened_mut()[..values.encoding.padded]);
-            }
+            rotate_back(self.s, &values.encoding, total);
             let start = self.query_head(task, query) * width;
             // SAFETY: each head of each row is one query of one task.
             let output = unsafe { self.op.output.cells(query / self.group, start..start + width) };
