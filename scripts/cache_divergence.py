@@ -53,7 +53,9 @@ def divergence(exact: Floats, other: Floats) -> float:
 
 def main() -> None:
     oxherd, model, text, *pairings = sys.argv[1:]
-    ids = subprocess.run([oxherd, "tokenize", "-m", model, "-f", text], check=True, capture_output=True).stdout
+    ids = subprocess.run(
+        [oxherd, "tokenize", "-m", model, "-f", text], check=True, capture_output=True
+    ).stdout
     tokens = json.loads(ids)[:TOKENS]
     exact = ours(oxherd, model, tokens, "f32", "f32")
     ll.llama_backend_init()
@@ -61,7 +63,9 @@ def main() -> None:
     for pairing in pairings:
         keys, values = pairing.split("/")
         both = ours(oxherd, model, tokens, keys, values), theirs(model, tokens, keys, values)
-        print(f"| {keys} | {values} |", *(f"{divergence(exact, logits):.2g} |" for logits in both), flush=True)
+        print(
+            f"| {keys} | {values} |", *(f"{divergence(exact, logits):.2g} |" for logits in both), flush=True
+        )
 
 
 if __name__ == "__main__":
