@@ -1,7 +1,7 @@
 //! The cases of `scripts/experts_fixture.py`.
 
 use oxherd_gguf::{Tensor, TensorData};
-use oxherd_graph::{Heads, StateShape};
+use oxherd_graph::{Cache, CacheTypes, Heads, StateShape};
 use oxherd_quant::{DataType, decode, encode};
 use serde_json::json;
 
@@ -72,7 +72,8 @@ fn deepseek_v2_lite() {
     case.refuses_option("/scoring_func", "sigmoid", "scoring_func");
 
     let network = case.model().unwrap().network;
-    let latent = StateShape::Cache(Heads { count: 1, key_width: 32 + 8, value_width: 32 });
+    let heads = Heads { count: 1, key_width: 32 + 8, value_width: 32 };
+    let latent = StateShape::Cache(Cache { heads, types: CacheTypes::default(), latent: true });
     assert_eq!(network.states().iter().map(|state| state.shape).collect::<Vec<_>>(), [latent; 3]);
 
     // The keys as llama.cpp's converter writes them.

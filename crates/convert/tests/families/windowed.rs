@@ -58,7 +58,7 @@ fn gemma4() {
     // Only the layers that own a cache have one, and those with a window keep just that.
     let network = case.model().unwrap().network;
     let caches = network.states().iter().map(|state| match (network.pools()[state.pool.0], state.shape) {
-        (Pool::Paged { window }, StateShape::Cache(heads)) => (window, heads.key_width),
+        (Pool::Paged { window }, StateShape::Cache(cache)) => (window, cache.heads.key_width),
         other => panic!("{other:?} is no cache"),
     });
     assert_eq!(caches.collect::<Vec<_>>(), [(Some(9), 12), (Some(9), 12), (None, 24)]);
