@@ -3,6 +3,7 @@
 mod compute;
 mod embed;
 mod evaluate;
+mod gguf;
 mod model;
 mod quantize;
 mod spelling;
@@ -18,8 +19,9 @@ use oxherd::{Case, Sampling};
 pub use compute::Compute;
 pub use embed::{Embed, Format};
 pub use evaluate::{Imatrix, MatrixFormat, Perplexity, Reading};
+pub use gguf::{Files, Gguf};
 pub use model::{Metadata, Which};
-pub use quantize::TypeArgs;
+pub use quantize::{Quantize, TypeArgs};
 pub use spelling::respell;
 
 /// Runs GGUF language models, fast and with the same answer every time.
@@ -51,6 +53,11 @@ pub enum Command {
     Inspect(Inspect),
     /// Turn a safetensors checkpoint into a GGUF file
     Convert(Convert),
+    /// Write a model in a smaller mix of types
+    Quantize(Quantize),
+    /// Split or merge GGUF files, or change their metadata
+    #[command(subcommand)]
+    Gguf(Gguf),
     /// Write a model with random weights, for tests and for timing
     Random(Random),
     /// Download a model or its newest version, and print its path

@@ -3,10 +3,12 @@
 mod bench;
 mod cache;
 mod embed;
+mod gguf;
 mod imatrix;
 mod inspect;
 mod logits;
 mod perplexity;
+mod quantize;
 mod run;
 
 use std::io::Write;
@@ -30,6 +32,8 @@ pub fn run(command: Command) -> Result<(), Error> {
         Command::Tokenize(args) => tokenize(&args),
         Command::Inspect(args) => inspect::run(&args),
         Command::Convert(args) => convert(&args),
+        Command::Quantize(args) => quantize::run(&args),
+        Command::Gguf(command) => gguf::run(&command),
         Command::Random(args) => random(&args),
         Command::Pull(args) => cache::pull(&args),
         Command::List(args) => cache::list(&args),

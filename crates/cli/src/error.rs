@@ -18,6 +18,12 @@ pub enum Error {
     Input { name: String, cause: io::Error },
     #[error("{} is the input or one of the model's own files; choose another output path", .0.display())]
     OutputIsInput(PathBuf),
+    #[error("{} is a folder; make a GGUF file of a checkpoint with `oxherd convert`", .0.display())]
+    Folder(PathBuf),
+    #[error("{} is not a file that keeps the model, so the shards stay", .0.display())]
+    NotKept(PathBuf),
+    #[error("cannot remove {}: {cause}", path.display())]
+    Remove { path: PathBuf, cause: io::Error },
     #[error("{0} asks for a GPU, but this build has only the CPU; leave the option out")]
     NoGpu(&'static str),
     #[error("OXHERD_ISA: {0}")]
@@ -57,6 +63,12 @@ impl Error {
             Self::Library(oxherd::Error::SeveralScores(_)) => {
                 "; use --embd-output-format json to get them all"
             }
+            Self::Library(oxherd::Error::Convert(error)) => match error {
+                oxherd::ConvertError::Quantized { .. } => " with --allow-requantize",
+                oxherd::ConvertError::NeedsImportance { .. } => " with --imatrix (see `oxherd imatrix`)",
+                oxherd::ConvertError::NoWeights { .. } => " with --tensor-type",
+                _ => "",
+            },
             _ => "",
         }
     }

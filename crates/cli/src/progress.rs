@@ -81,6 +81,7 @@ impl Display {
             Progress::Converting { done, total } => {
                 ("converting".to_owned(), Some((done, Some(total))), true)
             }
+            Progress::Warning(text) => (format!("warning: {text}"), None, true),
             Progress::Writing { done, total } => ("writing".to_owned(), Some((done, Some(total))), true),
             Progress::Checking { done, total } => ("checking".to_owned(), Some((done, Some(total))), false),
             Progress::Loading { done, total } => ("loading".to_owned(), Some((done, Some(total))), false),

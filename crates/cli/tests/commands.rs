@@ -169,3 +169,15 @@ fn tokenize_takes_an_architecture_that_cannot_run() {
     assert_eq!(desk.run("tokenize -m odd.gguf -p ab").ok(), desk.run("tokenize -m m.gguf -p ab").ok());
     desk.run("run -m odd.gguf -p a").fails(1, "unheard-of");
 }
+
+#[test]
+fn rotary_options_are_refused_for_a_model_with_no_rotary_positions() {
+    let desk = Desk::new();
+    let config = r#"{"model_type": "bloom", "vocab_size": 40, "hidden_size": 32, "n_layer": 1, "n_head": 2}"#;
+    desk.write("config.json", config);
+    desk.run("random config.json bloom.gguf F16").ok();
+    desk.logits("-m bloom.gguf --tokens 1 --rope-freq-base 0");
+    for option in ["--rope-scale 2", "--rope-freq-base 500", "--rope-scaling yarn", "--yarn-attn-factor 2"] {
+        desk.run(&format!("logits -m bloom.gguf --tokens 1 -o out.npy {option}")).fails(1, "no effect");
+    }
+}

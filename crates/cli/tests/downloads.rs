@@ -64,14 +64,16 @@ fn a_checkpoint_is_converted_once_and_only_if_it_can_be() {
     mock.commit("owner/repo", &[(config_name, &config), (weights_name, &weights)]);
     mock.commit("owner/other", &[(config_name, other.as_bytes()), (weights_name, &weights)]);
     desk.run("pull owner/other").fails(1, "not supported");
-    for quant in ["Q4_K_M", "Q4_0"] {
-        desk.run(&format!("pull owner/repo:{quant}")).fails(1, &format!("cannot be converted to {quant}"));
-    }
+    desk.run("pull owner/repo:IQ2_M").fails(1, "IQ2_M needs an importance matrix");
+    desk.run("pull owner/repo:Q9").fails(1, "not a mix");
     assert!(mock.take_downloads().iter().all(|name| name == config_name));
 
     desk.write_checkpoint("local");
     desk.run("convert local c.gguf --outtype Q8_0").ok();
     assert_eq!(desk.logits("-m owner/repo:Q8_0 --tokens 1,2"), desk.logits("-m c.gguf --tokens 1,2"));
+    desk.run("quantize local q.gguf Q4_K_M").ok();
+    assert!(desk.run("pull owner/repo:q4_k_m").err.contains("Q5_0 in place of Q4_K"));
+    assert_eq!(desk.logits("-m owner/repo:Q4_K_M --tokens 1,2"), desk.logits("-m q.gguf --tokens 1,2"));
     mock.take_requests();
     assert_eq!(desk.run("logits -m owner/repo:Q8_0 --tokens 1 -o out.npy").err, "");
     assert!(mock.take_requests().is_empty());

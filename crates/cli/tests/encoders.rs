@@ -38,7 +38,7 @@ fn write(desk: &Desk, file: &str, architecture: &str, token_types: u32) {
     oxherd_models::build(&metadata, Tensors::Callback(&mut supply), &RotaryOverrides::default()).unwrap();
     let describe = |Tensor { name, data_type, shape, .. }| TensorInfo { name, data_type, shape };
     let described = tensors.iter().cloned().map(describe).collect();
-    let mut writer = Writer::create(&desk.path(file), &metadata, described).unwrap();
+    let mut writer = Writer::create(desk.path(file), &metadata, described).unwrap();
     tensors.iter().for_each(|tensor| writer.write(tensor.data.bytes().unwrap()).unwrap());
     writer.finish().unwrap();
 }

@@ -7,8 +7,10 @@ mod embed;
 mod encoders;
 mod evaluate;
 mod files;
+mod gguf;
 #[path = "../../hub/tests/mock.rs"]
 mod mock;
+mod quantize;
 mod run;
 #[path = "../../oxherd/tests/tiny.rs"]
 mod tiny;

@@ -52,13 +52,19 @@ fn a_full_disk_is_an_error() {
 fn a_write_that_fails_half_way_leaves_no_file() {
     let desk = Desk::new();
     desk.write_checkpoint("checkpoint");
+    desk.run("convert checkpoint checkpoint.gguf").ok();
     let before = desk.names();
-    for line in ["logits -m m.gguf --tokens 1,2,3,4,5,6 -o out.npy", "convert checkpoint out.gguf"] {
+    for line in [
+        "logits -m m.gguf --tokens 1,2,3,4,5,6 -o out.npy",
+        "convert checkpoint out.gguf",
+        "quantize checkpoint out.gguf Q4_0",
+        "gguf split checkpoint.gguf out.gguf --split-max-tensors 1",
+    ] {
         let mut shell = desk.prepare(Command::new("sh"));
         shell
             .args(["-c", "ulimit -f 2 && exec \"$@\"", "sh", env!("CARGO_BIN_EXE_oxherd")])
             .args(line.split(' '));
-        Outcome::of(&mut shell).fails(1, "cannot write out.");
+        Outcome::of(&mut shell).fails(1, "cannot write out");
         assert_eq!(desk.names(), before);
     }
 }

@@ -21,9 +21,23 @@ pub enum Error {
     Pattern { text: String, reason: String },
     #[error("the pattern {0:?} matches no matrix that can be quantized; check its spelling, or leave it out")]
     IdlePattern(String),
+    #[error(
+        "{name} is {data_type} already, and rounding it again would lose more: start from an unquantized model, or allow it"
+    )]
+    Quantized { name: String, data_type: DataType },
+    #[error(
+        "{name} would be {data_type}, which needs an importance matrix: choose a larger mix, or give one"
+    )]
+    NeedsImportance { name: String, data_type: DataType },
+    #[error(
+        "{name} would be {data_type}, which needs weights that the importance matrix lacks: give it a larger type"
+    )]
+    NoWeights { name: String, data_type: DataType },
+    #[error("F8_E4M3 is too coarse for weights that were not scaled for it: use Q8_0")]
+    Unscaled,
     #[error("the model would have {size} bytes, and the limit is {limit}")]
     TooLarge { size: u64, limit: u64 },
-    #[error("{} is one of the checkpoint's own files: name another output", .0.display())]
+    #[error("{} is one of the input's own files: name another output", .0.display())]
     OutputIsInput(PathBuf),
     #[error("the checkpoint lacks tensor {name}, of shape {expected:?}")]
     MissingTensor { name: String, expected: Vec<usize> },

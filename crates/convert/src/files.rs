@@ -1,6 +1,7 @@
 //! The checkpoint's folder.
 
 use std::{
+    collections::HashSet,
     ffi::OsStr,
     fs,
     path::{Component, Path, PathBuf},
@@ -46,17 +47,23 @@ pub fn model_name(checkpoint: &Path) -> Option<String> {
     }
 }
 
-/// Refuses an output that is, or links to, a shard or any file that the tokenizer may be read from.
-pub fn refuse_overwriting(checkpoint: &Path, shards: Vec<PathBuf>, output: &Path) -> Result<(), Error> {
-    let Ok(target) = fs::canonicalize(output) else { return Ok(()) };
+/// The files of a checkpoint that its configuration or its tokenizer may be read from.
+pub fn side_inputs(checkpoint: &Path) -> Vec<PathBuf> {
     let folders =
         [checkpoint.to_owned(), checkpoint.join("additional_chat_templates"), checkpoint.join("1_Pooling")];
     let entries = folders.iter().flat_map(fs::read_dir).flatten().flatten().map(|entry| entry.path());
     let is_input = |path: &PathBuf| {
         path.extension().is_some_and(|kind| INPUT_EXTENSIONS.iter().any(|known| kind == *known))
     };
-    if entries.filter(is_input).chain(shards).flat_map(fs::canonicalize).any(|input| input == target) {
-        return Err(Error::OutputIsInput(output.to_owned()));
-    }
-    Ok(())
+    entries.filter(is_input).collect()
+}
+
+/// Refuses outputs of which one is, or links to, an input.
+pub fn refuse_overwriting<'a>(
+    inputs: &[PathBuf],
+    outputs: impl IntoIterator<Item = &'a Path>,
+) -> Result<(), Error> {
+    let inputs: HashSet<_> = inputs.iter().flat_map(fs::canonicalize).collect();
+    let is_input = |output: &&Path| fs::canonicalize(output).is_ok_and(|target| inputs.contains(&target));
+    outputs.into_iter().find(is_input).map_or(Ok(()), |output| Err(Error::OutputIsInput(output.to_owned())))
 }

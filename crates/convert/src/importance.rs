@@ -10,7 +10,7 @@ use std::{
 
 use oxherd_gguf::{LoadMode, Metadata, TensorData};
 
-use crate::Error;
+use crate::{Error, mix::layer_of};
 
 /// A stacked matrix and its parts. All have one input, so the sums for one form of a model serve the other.
 const STACKS: [(&str, &[&str]); 6] = [
@@ -161,7 +161,7 @@ impl Importance {
             // llama.cpp also records products with views of a tensor, under names such as `x.weight (view)`.
             let optional = !name.ends_with(".weight")
                 || OUTPUTS.contains(&name.as_str())
-                || layer(name).is_some_and(|layer| layer >= covered);
+                || layer_of(name).is_some_and(|layer| layer >= covered);
             let found = with_same_input(name).find_map(|name| shapes.get(name.as_str()));
             let reason = match (found.map(|shape| columns(shape)), sums.squares.len()) {
                 (None, _) if !optional => format!("the model has no tensor {name:?}"),
@@ -173,8 +173,8 @@ impl Importance {
             return Err(Error::OtherModel(reason));
         }
         // Older files lack a layer's experts if one was never reached, but never all of a layer.
-        let present: HashSet<usize> = self.sums.keys().filter_map(|name| layer(name)).collect();
-        let in_model = shapes.keys().filter_map(|name| layer(name)).filter(|&layer| layer < layers);
+        let present: HashSet<usize> = self.sums.keys().filter_map(|name| layer_of(name)).collect();
+        let in_model = shapes.keys().filter_map(|name| layer_of(name)).filter(|&layer| layer < layers);
         match in_model.filter(|layer| !present.contains(layer)).min() {
             Some(layer) => Err(Error::OtherModel(format!("it has nothing for layer {layer} of {layers}"))),
             None => Ok(()),
@@ -183,7 +183,7 @@ impl Importance {
 
     /// The number of layers, without those that draft.
     fn layers(&self) -> usize {
-        let last = self.sums.keys().filter_map(|name| layer(name)).max();
+        let last = self.sums.keys().filter_map(|name| layer_of(name)).max();
         last.map_or(0, |last| last.saturating_add(1).saturating_sub(self.draft_layers))
     }
 
@@ -197,10 +197,6 @@ impl Importance {
 /// The columns of all of a tensor's matrices.
 fn columns(shape: &[usize]) -> usize {
     shape.iter().take(1).chain(shape.iter().skip(2)).fold(1, |all, &size| all.saturating_mul(size))
-}
-
-fn layer(name: &str) -> Option<usize> {
-    name.strip_prefix("blk.")?.split('.').next()?.parse().ok()
 }
 
 /// The name itself, and then those of the same matrix when it is stacked or taken apart.

@@ -1,4 +1,5 @@
-//! Hugging Face checkpoints as GGUF: written to a file by [`convert`], or used in place by [`open`].
+//! Hugging Face checkpoints as GGUF: written to a file by [`convert`], or used in place by [`open`]. A
+//! [`Rewriter`] quantizes, splits or edits a checkpoint or a GGUF model.
 //!
 //! This crate moves bytes. What each architecture's options and tensors are called is known to
 //! `oxherd-models` alone.
@@ -12,21 +13,27 @@ mod job;
 mod mix;
 mod parallel;
 mod plan;
+mod quantize;
 mod random;
 mod resolve;
+mod rewriter;
 mod shards;
+mod summary;
 mod view;
 
 use std::{ops::ControlFlow, path::Path};
 
-use oxherd_gguf::{LoadMode, Metadata, Tensor, TensorData, TensorInfo, Writer};
+use oxherd_gguf::{LoadMode, Metadata, Split, Tensor, TensorData, TensorInfo};
 use oxherd_quant::DataType;
 
 pub use error::Error;
 pub use importance::{Importance, Sums};
-pub use mix::{Choice, Mix, Types, TypesByName};
+pub use mix::{Mix, Types, TypesByName};
 use plan::Plan;
+pub use quantize::QuantizeOptions;
 pub use random::random;
+pub use rewriter::Rewriter;
+pub use summary::{Change, Summary};
 
 /// The types that a checkpoint's matrices can be converted to.
 pub const TYPES: [DataType; 4] = [DataType::F32, DataType::F16, DataType::BF16, DataType::Q8_0];
@@ -51,17 +58,7 @@ pub fn convert(
     options: &Options,
     progress: &mut dyn FnMut(u64, u64) -> ControlFlow<()>,
 ) -> Result<(), Error> {
-    let Plan { metadata, jobs, shards } = Plan::new(checkpoint, options, LoadMode::None)?;
-    files::refuse_overwriting(checkpoint, shards, output)?;
-    let mut writer = Writer::create(output, &metadata, jobs.iter().map(|job| job.info.clone()).collect())?;
-    let (mut done, total) = (0, jobs.iter().map(|job| job.size() as u64).sum());
-    let pieces: Vec<_> = jobs.iter().flat_map(job::Job::pieces).collect();
-    parallel::in_order(&pieces, job::Piece::make, |bytes| {
-        writer.write(&bytes)?;
-        done += bytes.len() as u64;
-        if progress(done, total).is_break() { Err(Error::Cancelled) } else { Ok(()) }
-    })?;
-    Ok(writer.finish()?)
+    Rewriter::of_checkpoint(checkpoint, options)?.write(output, &Split::Whole, progress).map(drop)
 }
 
 /// Whether the folder's `config.json` describes a model that can be converted. It reads no other file.
@@ -82,6 +79,7 @@ pub fn open_with(checkpoint: &Path, mode: LoadMode) -> Result<(Metadata, Vec<Ten
     let changed: Vec<_> = jobs.iter().filter(|job| job.unchanged().is_none()).collect();
     let mut made = Vec::new();
     parallel::in_order(
+        None,
         &changed,
         |job| job.make(),
         |bytes| {

@@ -7,8 +7,8 @@ use std::{fmt, str::FromStr};
 
 use oxherd_quant::DataType;
 
-pub(crate) use self::choose::fitting;
-pub use self::choose::{Choice, Types, TypesByName};
+pub(crate) use self::choose::{Choice, EMBEDDING, LAYER_EMBEDDING, OUTPUT, fitting, layer_of};
+pub use self::choose::{Types, TypesByName};
 use crate::Error;
 
 /// A way to give each matrix of a model a type, such as `Q4_K_M`.
@@ -101,9 +101,7 @@ impl Mix {
     }
 
     pub(crate) fn needs_importance_for(self, data_type: DataType) -> bool {
-        use DataType::{IQ1M, IQ1S, IQ2S, IQ2XS, IQ2XXS, IQ3XXS, Q2K};
-        matches!(data_type, IQ1S | IQ1M | IQ2XXS | IQ2XS | IQ2S | IQ3XXS)
-            || (data_type == Q2K && self.name == "Q2_K_S")
+        data_type.needs_importance() || (data_type == DataType::Q2K && self.name == "Q2_K_S")
     }
 }
 

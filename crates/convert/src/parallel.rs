@@ -8,13 +8,15 @@ use crate::Error;
 const AHEAD: usize = 4;
 
 /// Makes each item on some thread, and gives the results to `take` on this one. The first error, in
-/// the items' order, stops everything.
+/// the items' order, stops everything. By default there is a thread for each core.
 pub fn in_order<I: Sync, T: Send>(
+    threads: Option<NonZero<usize>>,
     items: &[I],
     make: impl Fn(&I) -> Result<T, Error> + Sync,
     mut take: impl FnMut(T) -> Result<(), Error>,
 ) -> Result<(), Error> {
-    let workers = thread::available_parallelism().map_or(1, NonZero::get).min(items.len());
+    let workers =
+        threads.or_else(|| thread::available_parallelism().ok()).map_or(1, NonZero::get).min(items.len());
     thread::scope(|scope| {
         // Dropping a queue, as any return does, ends its worker.
         let mut queues = Vec::new();

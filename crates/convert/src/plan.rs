@@ -19,6 +19,8 @@ const QUANTIZATION_VERSION: u32 = 2;
 pub struct Plan {
     pub metadata: Metadata,
     pub jobs: Vec<Job>,
+    /// Whether each job may be quantized.
+    pub quantizable: Vec<bool>,
     pub shards: Vec<PathBuf>,
 }
 
@@ -40,7 +42,7 @@ impl Plan {
         let recipe = recipe(checkpoint)?;
         let shards = Shards::open(checkpoint, mode)?;
         let mut resolver = Resolver::new(&shards, &recipe.names);
-        let mut jobs = Vec::new();
+        let (mut jobs, mut quantizable) = (Vec::new(), Vec::new());
         for entry in &recipe.tensors {
             let Some(view) = resolver.entry(entry)? else { continue };
             let data_type = match options.data_type.unwrap_or(view.stored_type) {
@@ -51,14 +53,20 @@ impl Plan {
                 _ => DataType::F16,
             };
             let info = TensorInfo { name: entry.name.clone(), data_type, shape: entry.shape.clone() };
-            jobs.push(Job { info, view });
+            jobs.push(Job::new(info, view));
+            quantizable.push(entry.is_quantizable());
         }
         resolver.refuse_unused()?;
 
         let name = options.name.clone().or_else(|| files::model_name(checkpoint));
         let base = main_type(&jobs, options.data_type);
         let mix = Mix::of(base).ok_or(Error::DataType(base))?;
-        Ok(Self { metadata: metadata(&recipe, Some(checkpoint), name, mix)?, jobs, shards: shards.paths })
+        Ok(Self {
+            metadata: metadata(&recipe, Some(checkpoint), name, mix)?,
+            jobs,
+            quantizable,
+            shards: shards.paths,
+        })
     }
 }
 
@@ -74,13 +82,17 @@ pub fn metadata(
     if let Some(name) = name {
         metadata.insert("general.name", name);
     }
-    metadata.insert("general.file_type", mix.code());
-    metadata.insert("general.quantization_version", QUANTIZATION_VERSION);
+    describe_mix(&mut metadata, mix);
     match checkpoint.filter(|folder| oxherd_text::has_tokenizer(folder)) {
         Some(folder) => oxherd_text::vocabulary_from_checkpoint(folder, recipe.vocabulary, &mut metadata)?,
         None => metadata.insert("tokenizer.ggml.model", "none"),
     }
     Ok(metadata)
+}
+
+pub fn describe_mix(metadata: &mut Metadata, mix: Mix) {
+    metadata.insert("general.file_type", mix.code());
+    metadata.insert("general.quantization_version", QUANTIZATION_VERSION);
 }
 
 /// The type that was asked for, or else the one that most values have.

@@ -32,7 +32,7 @@ pub fn random(
         Some(folder) => plan::recipe(folder)?,
         None => oxherd_models::checkpoint::Recipe::new(&files::read_json(config)?, &|_| Ok(None))?,
     };
-    files::refuse_overwriting(config, vec![config.to_owned()], output)?;
+    files::refuse_overwriting(&folder.map_or_else(|| vec![config.to_owned()], files::side_inputs), [output])?;
     // What is optional is a bias that the configuration asks for, or a matrix that it ties.
     let entries: Vec<_> =
         recipe.tensors.iter().filter(|entry| entry.required || entry.name != "output.weight").collect();
@@ -45,7 +45,7 @@ pub fn random(
         .iter()
         .map(|entry| describe(entry, if entry.exact { DataType::F32 } else { DataType::F16 }))
         .collect();
-    let rounded = entries.iter().map(|entry| !entry.exact && !oxherd_models::keeps_its_type(&entry.name));
+    let rounded = entries.iter().map(|entry| entry.is_quantizable());
     let (mix, candidates) = (types.mix, unrounded.iter().zip(rounded).collect::<Vec<_>>());
     let choices = types.choose(&recipe.metadata, &candidates, mix.needs_importance())?;
     let tensors = || entries.iter().copied().zip(choices.iter().map(|choice| choice.data_type));
@@ -66,7 +66,7 @@ pub fn random(
             piece(entry, data_type, start, PIECE.min(len(entry) - start), seed)
                 .map_err(|error| Error::tensor(&entry.name, error))
         };
-        parallel::in_order(&starts, make, |bytes| {
+        parallel::in_order(None, &starts, make, |bytes| {
             writer.write(&bytes)?;
             done += bytes.len() as u64;
             if progress(done, total).is_break() { Err(Error::Cancelled) } else { Ok(()) }

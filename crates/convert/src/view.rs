@@ -2,7 +2,7 @@
 
 use std::{array, ops::Range};
 
-use oxherd_gguf::TensorData;
+use oxherd_gguf::{Tensor, TensorData};
 use oxherd_models::checkpoint::{Function, Rewrite};
 use oxherd_quant::{DataType, decode};
 
@@ -56,13 +56,20 @@ pub fn f32_bytes(values: impl IntoIterator<Item = f32>) -> Vec<u8> {
 }
 
 /// Cuts a range at the multiples of `run`, into each run's index and the part of that run.
-fn runs(values: Range<usize>, run: usize) -> impl Iterator<Item = (usize, Range<usize>)> {
+pub fn runs(values: Range<usize>, run: usize) -> impl Iterator<Item = (usize, Range<usize>)> {
     (values.start / run..values.end.div_ceil(run)).map(move |index| {
         (index, values.start.saturating_sub(index * run)..run.min(values.end - index * run))
     })
 }
 
 impl View {
+    /// A file's tensor, as it is.
+    pub fn of(tensor: &Tensor) -> Self {
+        let Tensor { name, data_type, mut shape, data } = tensor.clone();
+        shape.reverse();
+        Self { name, stored_type: data_type, data_type, shape, whole: false, step: Step::Stored(data) }
+    }
+
     pub fn len(&self) -> usize {
         self.shape.iter().product()
     }

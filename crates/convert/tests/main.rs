@@ -5,9 +5,12 @@ mod families;
 mod family;
 mod importance;
 mod logits;
+mod mixes;
 #[path = "../../models/src/tests/oracle.rs"]
 mod oracle;
+mod quantize;
 mod random;
 mod refusals;
+mod scales;
 mod steps;
 mod writing;

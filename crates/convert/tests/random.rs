@@ -1,14 +1,15 @@
 //! Models with random weights.
 
-use std::{env, fs, ops::ControlFlow, path::Path};
+use std::{
+    env, fs,
+    ops::ControlFlow,
+    path::{Path, PathBuf},
+};
 
 use oxherd_convert::{Error, Mix, Types, random};
 use oxherd_gguf::{Gguf, LoadMode};
 use oxherd_models::{HIDDEN, Model, RotaryOverrides, Tensors, build};
-use oxherd_quant::{
-    DataType::{F16, F32, Q4K, Q5_0, Q6K, Q8_0},
-    decode,
-};
+use oxherd_quant::decode;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -29,7 +30,7 @@ fn model(file: &Gguf) -> Model {
     build(&file.metadata, Tensors::File(file.tensors()), &RotaryOverrides::default()).unwrap()
 }
 
-fn llama(layers: usize, inner: usize) -> Value {
+pub fn llama(layers: usize, inner: usize) -> Value {
     json!({
         "model_type": "llama", "vocab_size": 300, "hidden_size": 256, "intermediate_size": inner,
         "num_hidden_layers": layers, "num_attention_heads": 4,
@@ -40,24 +41,29 @@ fn deviation(values: &[f32]) -> f32 {
     (values.iter().map(|value| value * value).sum::<f32>() / values.len() as f32).sqrt()
 }
 
+/// Each case of the families' fixtures, with its family.
+pub fn every_case() -> Vec<(String, Value)> {
+    let folder = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/families")).unwrap();
+    let paths = folder.map(|file| file.unwrap().path());
+    let of_family = |path: PathBuf| {
+        let family = path.file_stem().unwrap().display().to_string();
+        cases(&fs::read_to_string(path).unwrap()).into_iter().map(move |case| (family.clone(), case))
+    };
+    paths.filter(|path| path.extension().is_some_and(|kind| kind == "jsonl")).flat_map(of_family).collect()
+}
+
 #[test]
 fn every_fixture_configuration_gives_a_model_with_sane_states() {
     let scratch = TempDir::new().unwrap();
     let folder =
         env::var_os("OXHERD_KEEP").map_or(scratch.path().to_owned(), |kept| Path::new(&kept).join("random"));
     fs::create_dir_all(&folder).unwrap();
-    let paths = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/families"))
-        .unwrap()
-        .map(|file| file.unwrap().path());
-    for path in paths.filter(|path| path.extension().is_some_and(|kind| kind == "jsonl")) {
-        for case in cases(&fs::read_to_string(&path).unwrap()) {
-            let name =
-                format!("{}.{}.gguf", path.file_stem().unwrap().display(), case["name"].as_str().unwrap());
-            let file = write(&case["config"], &types("Q4_K_M"), 1, &folder.join(&name)).expect(&name);
-            let tokens: Vec<u32> = serde_json::from_value(case["tokens"].clone()).unwrap();
-            let size = deviation(&run(&cpu(), &model(&file), HIDDEN, &[&tokens], 512)[0]);
-            assert!((0.05..4.0).contains(&size), "{name} has states of size {size}");
-        }
+    for (family, case) in every_case() {
+        let name = format!("{family}.{}.gguf", case["name"].as_str().unwrap());
+        let file = write(&case["config"], &types("Q4_K_M"), 1, &folder.join(&name)).expect(&name);
+        let tokens: Vec<u32> = serde_json::from_value(case["tokens"].clone()).unwrap();
+        let size = deviation(&run(&cpu(), &model(&file), HIDDEN, &[&tokens], 512)[0]);
+        assert!((0.05..4.0).contains(&size), "{name} has states of size {size}");
     }
 }
 
@@ -72,20 +78,6 @@ fn matrices_of_every_type_keep_the_size_of_their_input() {
         tensor.data.read_at(0, &mut bytes).unwrap();
         decode(*data_type, &bytes, &mut values).unwrap();
         assert!((deviation(&values) * 16.0 - 1.0).abs() < 0.2, "{data_type}");
-    }
-}
-
-#[test]
-fn the_medium_mix_and_its_fallbacks() {
-    let folder = TempDir::new().unwrap();
-    for (inner, [more, less]) in [(256, [Q6K, Q4K]), (96, [Q8_0, Q5_0]), (70, [F16, F16])] {
-        let file =
-            write(&llama(8, inner), &types("q4_k_m"), 1, &folder.path().join(inner.to_string())).unwrap();
-        let of = |name: &str| file.tensor(&format!("{name}.weight")).unwrap().data_type;
-        let down = [0, 1, 2, 3, 4, 5, 6, 7].map(|layer| of(&format!("blk.{layer}.ffn_down")));
-        assert_eq!(down, [more, less, less, more, less, less, more, more]);
-        let names = ["token_embd", "output", "output_norm", "blk.0.attn_q", "blk.0.attn_v", "blk.1.attn_v"];
-        assert_eq!(names.map(of), [Q4K, Q6K, F32, Q4K, Q6K, Q4K]);
     }
 }
 

@@ -174,8 +174,7 @@ fn route<S: Simd>(
     let chosen = choices.iter().map(|choice| shares[choice.expert]);
     let total = if routing.normalize { chosen.sum::<f32>() + 1e-20 } else { 1.0 };
     for Choice { expert, weight, .. } in choices {
-        let scale = routing.expert_scales.map_or(1.0, |scales| weights.floats(scales)[*expert]);
-        *weight = shares[*expert] / total * routing.scale * scale;
+        *weight = shares[*expert] / total * routing.scale;
     }
 }
 

@@ -52,6 +52,23 @@ impl AtomicFile {
         publish(out, staging, &target).map_err(|error| Fault::Io(error).writing(&path))
     }
 
+    /// Does all of a commit that takes room on the disk.
+    pub(crate) fn sync(&mut self) -> Result<(), Error> {
+        if self.failed {
+            return Err(Fault::EarlierFailure.writing(&self.path));
+        }
+        let regular = self.regular_target().is_some();
+        let synced = self.attempt(|out| {
+            out.flush().and_then(|()| if regular { out.get_ref().sync_all() } else { Ok(()) })
+        });
+        synced.map_err(|error| Fault::Io(error).writing(&self.path))
+    }
+
+    /// Where the file will be, unless it is a pipe or a device.
+    pub(crate) fn regular_target(&self) -> Option<&Path> {
+        (!matches!(self.staging, Staging::Direct)).then_some(&self.target)
+    }
+
     pub(crate) fn path(&self) -> &Path {
         &self.path
     }

@@ -24,6 +24,10 @@ pub enum Error {
     BadOverride { text: String, reason: &'static str },
     #[error("the override of {key:?} has type {given}, but the model's value has type {found}")]
     OverrideConflict { key: String, given: &'static str, found: String },
+    #[error("{value} does not fit the key {key:?}, whose type is {kind}")]
+    OutOfRange { key: String, value: String, kind: String },
+    #[error("the key {0:?} describes a shard, and is set by splitting")]
+    ShardKey(String),
     #[error("unknown load mode {0:?}: expected auto, none, mmap, mlock, mmap+mlock or dio")]
     UnknownLoadMode(String),
 }

@@ -2,7 +2,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use crate::{Error, FromValue, Override, Scalar, Value, limits};
+use crate::{Error, FromValue, Override, Scalar, Value, limits, split};
 
 /// A file's keys and values, in order. Clones share the values, so a vocabulary is never copied.
 #[derive(Clone, Debug, Default)]
@@ -98,6 +98,18 @@ impl Metadata {
         self.overrides.retain(|(other, _)| other != key);
         self.overrides.push((key.to_owned(), was_read.clone()));
         self.set(Entry { key: key.to_owned(), value, was_read: Some(was_read) });
+        Ok(())
+    }
+
+    /// Sets a key for good, as in a file that is to be written. A number keeps the type of the one that it
+    /// replaces, and must fit it.
+    pub fn edit(&mut self, change: &Override) -> Result<(), Error> {
+        let key = change.key();
+        if split::KEYS.contains(&key) {
+            return Err(Error::ShardKey(key.to_owned()));
+        }
+        let value = change.for_file(self.value(key))?;
+        self.insert(key, value);
         Ok(())
     }
 

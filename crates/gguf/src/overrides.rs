@@ -34,6 +34,11 @@ impl Override {
         }
     }
 
+    /// One that sets a key to a string.
+    pub fn text(key: &str, text: String) -> Self {
+        Self { key: key.to_owned(), value: text.into() }
+    }
+
     /// The key that this sets.
     pub fn key(&self) -> &str {
         &self.key
@@ -58,6 +63,29 @@ impl Override {
             _ => None,
         };
         Ok(same_width.unwrap_or_else(|| self.value.clone()))
+    }
+
+    /// The value to write in a file in place of `old`. Readers insist on a key's usual width, which for a new
+    /// key is 32 bits.
+    pub(crate) fn for_file(&self, old: Option<&Value>) -> Result<Value, Error> {
+        self.replacing(old)?;
+        let value = match (&self.value, old) {
+            (&Value::I64(n), Some(Value::U8(_))) => n.try_into().ok().map(Value::U8),
+            (&Value::I64(n), Some(Value::I8(_))) => n.try_into().ok().map(Value::I8),
+            (&Value::I64(n), Some(Value::U16(_))) => n.try_into().ok().map(Value::U16),
+            (&Value::I64(n), Some(Value::I16(_))) => n.try_into().ok().map(Value::I16),
+            (&Value::I64(n), Some(Value::U32(_))) => n.try_into().ok().map(Value::U32),
+            (&Value::I64(n), Some(Value::I32(_))) => n.try_into().ok().map(Value::I32),
+            (&Value::I64(n), Some(Value::U64(_))) => n.try_into().ok().map(Value::U64),
+            (same, Some(Value::I64(_) | Value::F64(_))) => Some(same.clone()),
+            (&Value::I64(n), _) => {
+                Some(n.try_into().map(Value::U32).or(n.try_into().map(Value::I32)).unwrap_or(Value::I64(n)))
+            }
+            (&Value::F64(x), _) => Some(x as f32).filter(|x| x.is_finite()).map(Value::F32),
+            (other, _) => Some(other.clone()),
+        };
+        let kind = old.map_or_else(|| "f32".to_owned(), Value::type_name);
+        value.ok_or_else(|| Error::OutOfRange { key: self.key.clone(), value: self.value.to_string(), kind })
     }
 }
 

@@ -6,11 +6,7 @@ use std::sync::Arc;
 
 use crate::header::{Header, Placed};
 use crate::shard_file::ShardFile;
-use crate::{Error, Fault, LoadMode, Metadata, Tensor, TensorData, TensorInfo, limits};
-
-const SPLIT_INDEX: &str = "split.no";
-const SPLIT_COUNT: &str = "split.count";
-const SPLIT_TENSORS: &str = "split.tensors.count";
+use crate::{Error, Fault, LoadMode, Metadata, Tensor, TensorData, TensorInfo, limits, split};
 
 /// An open model: one GGUF file, or every shard of a split one.
 #[derive(Clone, Debug)]
@@ -19,6 +15,7 @@ pub struct Gguf {
     pub metadata: Metadata,
     version: u32,
     paths: Vec<PathBuf>,
+    shard_tensors: Vec<usize>,
     tensors: Vec<Tensor>,
     index: HashMap<String, usize>,
 }
@@ -29,8 +26,15 @@ impl Gguf {
         let path = path.as_ref();
         let in_first = |fault: Fault| fault.reading(path);
         let (file, Header { version, metadata, tensors }) = open_file(path).map_err(in_first)?;
-        let split = Split::of(&metadata).map_err(in_first)?;
-        let mut gguf = Self { metadata, version, paths: vec![], tensors: vec![], index: HashMap::new() };
+        let split = Position::of(&metadata).map_err(in_first)?;
+        let mut gguf = Self {
+            metadata,
+            version,
+            paths: vec![],
+            shard_tensors: vec![],
+            tensors: vec![],
+            index: HashMap::new(),
+        };
         gguf.add(path, file, tensors, mode).map_err(in_first)?;
         if split.count > 1 {
             gguf.join(path, split, mode)?;
@@ -39,34 +43,35 @@ impl Gguf {
     }
 
     /// Adds the shards that follow the one at `path`.
-    fn join(&mut self, path: &Path, split: Split, mode: LoadMode) -> Result<(), Error> {
-        let Split { number, count, tensors } = split;
+    fn join(&mut self, path: &Path, split: Position, mode: LoadMode) -> Result<(), Error> {
+        let Position { number, count, tensors } = split;
         let stem = shard_stem(path, number, count).ok_or(Fault::ShardName { number, count }.reading(path))?;
-        let shard_path = |number| path.with_file_name(format!("{stem}{}", shard_suffix(number, count)));
+        let shard_path = |number| path.with_file_name(format!("{stem}{}", split::suffix(number, count)));
         if number != 1 {
             return Err(Fault::LaterShard { number, count, first: shard_path(1) }.reading(path));
         }
         for number in 2..=count {
             let path = shard_path(number);
-            self.add_shard(&path, Split { number, ..split }, mode).map_err(|fault| fault.reading(&path))?;
+            self.add_shard(&path, Position { number, ..split }, mode)
+                .map_err(|fault| fault.reading(&path))?;
         }
         let found = self.tensors.len() as u64;
         if let Some(declared) = tensors.filter(|&declared| declared != found) {
             return Err(Fault::ShardTensors { declared, found }.reading(path));
         }
-        for key in [SPLIT_INDEX, SPLIT_COUNT, SPLIT_TENSORS] {
+        for key in split::KEYS {
             self.metadata.remove(key);
         }
         Ok(())
     }
 
-    fn add_shard(&mut self, path: &Path, expected: Split, mode: LoadMode) -> Result<(), Fault> {
-        let Split { number, count, .. } = expected;
+    fn add_shard(&mut self, path: &Path, expected: Position, mode: LoadMode) -> Result<(), Fault> {
+        let Position { number, count, .. } = expected;
         let (file, header) = open_file(path).map_err(|fault| match fault {
             Fault::Io(error) if error.kind() == ErrorKind::NotFound => Fault::MissingShard { number, count },
             other => other,
         })?;
-        let split = Split::of(&header.metadata)?;
+        let split = Position::of(&header.metadata)?;
         if (split.number, split.count) != (number, count) {
             return Err(Fault::WrongShard { expected: (number, count), found: (split.number, split.count) });
         }
@@ -78,6 +83,7 @@ impl Gguf {
 
     fn add(&mut self, path: &Path, file: File, tensors: Vec<Placed>, mode: LoadMode) -> Result<(), Fault> {
         let file = Arc::new(ShardFile::new(path, file, mode)?);
+        self.shard_tensors.push(tensors.len());
         for Placed { info: TensorInfo { name, data_type, shape }, offset, len } in tensors {
             if self.index.insert(name.clone(), self.tensors.len()).is_some() {
                 return Err(Fault::DuplicateTensor(name));
@@ -97,6 +103,11 @@ impl Gguf {
     /// The file, or each shard in order.
     pub fn paths(&self) -> &[PathBuf] {
         &self.paths
+    }
+
+    /// How many tensors each of those holds.
+    pub fn shard_tensors(&self) -> &[usize] {
+        &self.shard_tensors
     }
 
     /// Every tensor, in the order that the files list them.
@@ -124,31 +135,27 @@ fn open_file(path: &Path) -> Result<(File, Header), Fault> {
 
 /// A file's place in a split model. A whole model is shard 1 of 1.
 #[derive(Clone, Copy)]
-struct Split {
+struct Position {
     number: u64,
     count: u64,
     /// Tensors in all the shards together.
     tensors: Option<u64>,
 }
 
-impl Split {
+impl Position {
     fn of(metadata: &Metadata) -> Result<Self, Fault> {
         // Merging leaves a count of zero behind.
-        let count = metadata.get(SPLIT_COUNT)?.unwrap_or(0);
+        let count = metadata.get(split::COUNT_KEY)?.unwrap_or(0);
         limits::check("number of shards", count, limits::SHARDS)?;
         if count <= 1 {
             return Ok(Self { number: 1, count: 1, tensors: None });
         }
-        let number = u64::from(metadata.require::<u16>(SPLIT_INDEX)?) + 1;
+        let number = u64::from(metadata.require::<u16>(split::INDEX_KEY)?) + 1;
         limits::check("shard's number", number, count)?;
-        Ok(Self { number, count, tensors: metadata.get(SPLIT_TENSORS)? })
+        Ok(Self { number, count, tensors: metadata.get(split::TENSORS_KEY)? })
     }
 }
 
-fn shard_suffix(number: u64, count: u64) -> String {
-    format!("-{number:05}-of-{count:05}.gguf")
-}
-
 fn shard_stem(path: &Path, number: u64, count: u64) -> Option<&str> {
-    path.file_name()?.to_str()?.strip_suffix(&shard_suffix(number, count))
+    path.file_name()?.to_str()?.strip_suffix(&split::suffix(number, count))
 }

@@ -1,19 +1,21 @@
 use std::collections::{HashSet, VecDeque};
+use std::fs;
 use std::io::{self, Read, Write};
 use std::path::Path;
 
 use crate::layout::{self, MAGIC};
 use crate::value::{Stored, write_string};
-use crate::{AtomicFile, Error, Fault, Metadata, TensorInfo, limits};
+use crate::{AtomicFile, Error, Fault, Metadata, Split, TensorInfo, limits, split};
 
 const VERSION: u32 = 3;
 
-/// Streams a GGUF file to disk. Nothing appears at its path until [`finish`](Self::finish) succeeds.
+/// Streams a GGUF model to disk. Nothing appears at its path until [`finish`](Self::finish) succeeds.
 #[derive(Debug)]
 pub struct Writer {
-    file: AtomicFile,
-    /// The tensors that are not yet whole.
-    pending: VecDeque<Pending>,
+    /// The file, or each shard.
+    files: Vec<AtomicFile>,
+    /// The tensors that are not yet whole, each with the index of its file.
+    pending: VecDeque<(usize, Pending)>,
 }
 
 #[derive(Debug)]
@@ -30,46 +32,93 @@ impl Writer {
         metadata: &Metadata,
         tensors: Vec<TensorInfo>,
     ) -> Result<Self, Error> {
-        let path = path.as_ref();
-        let (header, padding, pending) = plan(metadata, tensors).map_err(|fault| fault.writing(path))?;
-        let mut writer = Self { file: AtomicFile::create(path)?, pending };
-        writer.put(&header, padding)?;
+        let mut writer = Self { files: Vec::new(), pending: VecDeque::new() };
+        writer.add(path.as_ref(), metadata, tensors).map(|()| writer)
+    }
+
+    /// Like [`create`](Self::create), for the files that [`Split::shards`] lists. It sets the `split.*` keys itself.
+    pub fn create_split(
+        path: &Path,
+        metadata: &Metadata,
+        tensors: Vec<TensorInfo>,
+        split: &Split,
+    ) -> Result<Self, Error> {
+        let (shards, total) = (split.shards(path, &tensors)?, tensors.len());
+        layout::check_counts(total as u64, 0).map_err(|fault| fault.writing(path))?;
+        let mut names = HashSet::new();
+        if let Some(twice) = tensors.iter().find(|tensor| !names.insert(&tensor.name)) {
+            return Err(Fault::DuplicateTensor(twice.name.clone()).writing(path));
+        }
+        let mut writer = Self { files: Vec::new(), pending: VecDeque::new() };
+        let (mut tensors, mut metadata) = (tensors.into_iter(), metadata.clone());
+        split::KEYS.into_iter().for_each(|key| metadata.remove(key));
+        for (index, shard) in shards.iter().enumerate() {
+            let mut keys = std::mem::take(&mut metadata);
+            if *split != Split::Whole {
+                keys.insert(split::INDEX_KEY, index as u16);
+                keys.insert(split::COUNT_KEY, shards.len() as u16);
+                keys.insert(split::TENSORS_KEY, total as i32);
+            }
+            writer.add(&shard.path, &keys, tensors.by_ref().take(shard.tensors).collect())?;
+        }
         Ok(writer)
+    }
+
+    fn add(&mut self, path: &Path, metadata: &Metadata, tensors: Vec<TensorInfo>) -> Result<(), Error> {
+        let (header, padding, pending) = plan(metadata, tensors).map_err(|fault| fault.writing(path))?;
+        let mut file = AtomicFile::create(path)?;
+        put(&mut file, &header, padding)?;
+        self.pending.extend(pending.into_iter().map(|tensor| (self.files.len(), tensor)));
+        self.files.push(file);
+        Ok(())
     }
 
     /// Adds tensor data: every tensor's bytes in order, with no padding, in pieces of any size.
     pub fn write(&mut self, mut bytes: &[u8]) -> Result<(), Error> {
         while !bytes.is_empty() {
-            let Some(tensor) = self.pending.front_mut() else {
-                self.file.poison();
-                return Err(Fault::ExtraData.writing(self.file.path()));
+            let Some((index, tensor)) = self.pending.front_mut() else {
+                self.files[0].poison();
+                return Err(Fault::ExtraData.writing(self.files[0].path()));
             };
             let (piece, rest) = bytes.split_at(tensor.missing.min(bytes.len() as u64) as usize);
             tensor.missing -= piece.len() as u64;
-            let whole = self.pending.pop_front_if(|tensor| tensor.missing == 0);
-            self.put(piece, whole.map_or(0, |tensor| tensor.padding))?;
+            let file = &mut self.files[*index];
+            let whole = self.pending.pop_front_if(|(_, tensor)| tensor.missing == 0);
+            put(file, piece, whole.map_or(0, |(_, tensor)| tensor.padding))?;
             bytes = rest;
         }
         Ok(())
     }
 
-    /// Syncs the file and moves it into place, if every tensor is whole.
-    pub fn finish(self) -> Result<(), Error> {
-        match self.pending.front() {
-            Some(next) => {
-                Err(Fault::MissingData(next.missing).in_tensor(&next.name).writing(self.file.path()))
-            }
-            None => self.file.commit(),
+    /// Syncs the files and moves them into place, if every tensor is whole.
+    pub fn finish(mut self) -> Result<(), Error> {
+        if let Some((index, next)) = self.pending.front() {
+            return Err(Fault::MissingData(next.missing)
+                .in_tensor(&next.name)
+                .writing(self.files[*index].path()));
         }
+        // A full disk must show before any shard does, and the first, which opens the model, comes last.
+        self.files.iter_mut().try_for_each(AtomicFile::sync)?;
+        let mut placed = Vec::new();
+        for file in self.files.into_iter().rev() {
+            let target = file.regular_target().map(Path::to_owned);
+            if let Err(error) = file.commit() {
+                // The first error is the one to tell.
+                placed.iter().for_each(|path| drop(fs::remove_file(path)));
+                return Err(error);
+            }
+            placed.extend(target);
+        }
+        Ok(())
     }
+}
 
-    fn put(&mut self, bytes: &[u8], padding: u64) -> Result<(), Error> {
-        let result = self.file.attempt(|out| {
-            out.write_all(bytes)?;
-            io::copy(&mut io::repeat(0).take(padding), out).map(drop)
-        });
-        result.map_err(|error| Fault::Io(error).writing(self.file.path()))
-    }
+fn put(file: &mut AtomicFile, bytes: &[u8], padding: u64) -> Result<(), Error> {
+    let result = file.attempt(|out| {
+        out.write_all(bytes)?;
+        io::copy(&mut io::repeat(0).take(padding), out).map(drop)
+    });
+    result.map_err(|error| Fault::Io(error).writing(file.path()))
 }
 
 /// The header's bytes, the padding after it, and the data to come.

@@ -165,10 +165,10 @@ impl Op {
                 visit(Role::Vector, &[attention.sinks])
             }
             Op::Experts(experts) => {
-                visit(Role::Vector, &[experts.routing.bias, experts.routing.expert_scales]);
+                visit(Role::Vector, &[experts.routing.bias]);
                 for matrix in experts.gate.iter().chain([&experts.up, &experts.down]) {
                     visit(Role::Matrix, &[Some(matrix.weight)]);
-                    visit(Role::Vector, &[matrix.bias]);
+                    visit(Role::Vector, &[matrix.scale, matrix.bias]);
                 }
             }
             Op::Convolve(convolve) => {

@@ -55,6 +55,13 @@ pub struct Entry {
     pub exact: bool,
 }
 
+impl Entry {
+    /// Whether a mix may give it another type.
+    pub fn is_quantizable(&self) -> bool {
+        !self.exact && !precision::keeps_its_type(&self.name)
+    }
+}
+
 impl Recipe {
     /// Reads the contents of `config.json`, and refuses any model that could not be built.
     pub fn new(config: &serde_json::Value, side_files: &SideFiles) -> Result<Self, Error> {
@@ -81,8 +88,7 @@ impl Recipe {
                 value if value.is_normal() => value,
                 _ => f32::from(multiplies),
             };
-            entry.exact = precision::is_exact(name, &entry.shape, found.map(|found| found.role))
-                || mapping.exact.iter().any(|end| name.ends_with(end));
+            entry.exact = precision::is_exact(name, &entry.shape, found.map(|found| found.role));
         }
         let vocabulary = model.info.vocabulary;
         Ok(Self { metadata: mapping.metadata, vocabulary, tensors, names: mapping.names })

@@ -33,7 +33,7 @@ use oxherd_graph::Network;
 pub use blocks::rotary::{RotaryOverrides, Scaling};
 pub use error::Error;
 pub use info::{Info, Kind, Pooling};
-pub use precision::{keeps_its_type, quantizable};
+pub use precision::quantizable;
 pub use tensors::{TensorRequest, Tensors};
 
 /// The graph that turns tokens into logits.

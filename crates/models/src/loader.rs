@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use oxherd_gguf::Metadata;
-use oxherd_graph::{Builder, ValueId, Weight, WeightId};
+use oxherd_graph::{Builder, ExpertMatrix, ValueId, Weight, WeightId};
 
 use crate::{
     DECODER, ENCODER, Error, Info, Kind, Model, Pooling, RotaryOverrides, TensorRequest,
@@ -15,6 +15,10 @@ use crate::{
 const TOKENS: &str = "tokenizer.ggml.tokens";
 /// The most values of a tensor that is decoded while a model is built.
 const MAX_DECODED: usize = 1 << 28;
+
+/// The ends of the names of scales for rounding activations and caches to 4 or 8 bits of floating point. They
+/// change no result at a higher precision.
+const RANGES: [&str; 3] = [".input_scale", "attn_k.k_scale", "attn_v.v_scale"];
 
 /// A model under construction.
 pub struct Loader<'a> {
@@ -121,12 +125,6 @@ impl Loader<'_> {
         self.take(name, shape, false)
     }
 
-    /// A weight that the file has in one shape and that the graph uses in another.
-    pub fn reshaped(&mut self, name: &str, stored: &[usize], shape: &[usize]) -> Result<WeightId, Error> {
-        let weight = Weight { shape: shape.to_vec(), ..self.tensor(name, stored)? };
-        Ok(self.graph.weight(weight))
-    }
-
     /// An F32 weight that is worked out here. Its name must be no other weight's.
     pub fn constant(&mut self, name: &str, shape: &[usize], values: &[f32]) -> WeightId {
         self.graph.weight(Weight::from_values(format!("{}{name}", self.prefix), shape, values))
@@ -161,6 +159,14 @@ impl Loader<'_> {
         weight.map(|weight| self.biased(x, weight, name, width)).transpose()
     }
 
+    /// `NAME.weight`, of shape `[columns, rows, experts]`, with `NAME.scale` and `NAME.bias` where the model has them.
+    pub fn experts(&mut self, name: &str, shape: [usize; 3]) -> Result<ExpertMatrix, Error> {
+        let weight = self.weight(&format!("{name}.weight"), &shape)?;
+        let scale = self.optional_weight(&format!("{name}.scale"), &shape[2..])?;
+        let bias = self.optional_weight(&format!("{name}.bias"), &shape[1..])?;
+        Ok(ExpertMatrix { scale, ..ExpertMatrix::new(weight, bias) })
+    }
+
     fn biased(&mut self, x: ValueId, weight: WeightId, name: &str, width: usize) -> Result<ValueId, Error> {
         let bias = self.optional_weight(&format!("{name}.bias"), &[width])?;
         let scale = format!("{name}.scale");
@@ -187,6 +193,7 @@ impl Loader<'_> {
         let network = self.graph.finish()?;
         let mut unused = self.supply.left();
         unused.retain(|name| !self.skipped.iter().any(|prefix| name.starts_with(prefix)));
+        unused.retain(|name| !RANGES.iter().any(|end| name.ends_with(end)));
         match unused.iter().min() {
             Some(&name) => Err(Error::UnusedTensor { name: name.to_owned(), others: unused.len() - 1 }),
             None => Ok(Model { network, info: self.info }),

@@ -64,7 +64,7 @@ pub(crate) fn is_exact(name: &str, shape: &[usize], role: Option<Role>) -> bool 
 }
 
 /// Whether a tensor that does not need F32 keeps its type all the same, when a model is quantized.
-pub fn keeps_its_type(name: &str) -> bool {
+pub(crate) fn keeps_its_type(name: &str) -> bool {
     name == KEPT
 }
 

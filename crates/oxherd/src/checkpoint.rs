@@ -6,8 +6,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use oxherd_convert::{INPUT_EXTENSIONS, TYPES, Types};
-use oxherd_gguf::{DataType, LoadMode};
+use oxherd_convert::{INPUT_EXTENSIONS, Mix, Rewriter, Types};
+use oxherd_gguf::{DataType, LoadMode, Split};
 use oxherd_hub::Checkpoint;
 
 use crate::{Contents, Error, LoadOptions, Progress};
@@ -57,12 +57,23 @@ pub fn open(folder: &Path, mode: LoadMode) -> Result<Contents, Error> {
 
 /// Downloads and converts a repository's checkpoint, unless its configuration already rules that out.
 pub fn derive(checkpoint: &Checkpoint, options: &LoadOptions) -> Result<PathBuf, Error> {
-    let parse = |quant: &str| {
-        quant.parse().ok().filter(|known| TYPES.contains(known)).ok_or_else(|| Error::Quant(quant.to_owned()))
-    };
-    let data_type = checkpoint.quant().map(parse).transpose()?;
+    let mix = checkpoint.quant().map(str::parse::<Mix>).transpose()?;
+    if let Some(mix) = mix.filter(|mix| mix.needs_importance()) {
+        return Err(Error::Quant(mix));
+    }
     oxherd_convert::check_config(&checkpoint.folder())?;
     checkpoint.derive(&mut |progress| options.report(Progress::Fetching(progress)), |folder, output| {
-        convert(folder, output, data_type, &|progress| options.report(progress))
+        let mut model = Rewriter::open(folder)?;
+        if let Some(mix) = mix {
+            let summary;
+            (model, summary) = model.quantize(&mix.into())?;
+            if summary.warnings.iter().any(|warning| options.report(Progress::Warning(warning)).is_break()) {
+                return Err(Error::Cancelled);
+            }
+        }
+        model.write(output, &Split::Whole, &mut |done, total| {
+            options.report(Progress::Converting { done, total })
+        })?;
+        Ok(())
     })
 }

@@ -18,12 +18,12 @@ pub enum Error {
     /// A path was given where only a remote model will do.
     #[error("{} is a path on this machine, and the cache holds only downloaded models", .0.display())]
     NotRemote(PathBuf),
-    /// A repository holds a checkpoint, which cannot be converted to the QUANT that was named.
+    /// A repository holds a checkpoint, and the mix that was named needs an importance matrix.
     #[error(
-        "the repository has no GGUF files, and its checkpoint cannot be converted to {0}; ask for Q8_0, F16, \
-         BF16 or F32, or name a repository of GGUF files"
+        "the repository has no GGUF files, and {0} needs an importance matrix; ask for a mix such as Q4_K_M, \
+         or quantize the checkpoint with one"
     )]
-    Quant(String),
+    Quant(crate::Mix),
     /// Nothing read these overridden keys, which are probably misspelt.
     #[error("nothing reads the overridden key {}; check its spelling, or leave it out", .0.join(", "))]
     UnusedOverrides(Vec<String>),
@@ -81,6 +81,9 @@ pub enum Error {
     /// An embedding, a score or a logit is not a number.
     #[error("the model computed a NaN or an infinity; its weights may be damaged")]
     NotFinite,
+    /// Rotary settings were overridden for a model that has none.
+    #[error("a {0} model has no rotary positions, so the --rope options have no effect; leave them out")]
+    NoRotary(String),
     /// The magnitude of attention was overridden where that changes nothing.
     #[error(
         "--yarn-attn-factor has no effect here: it needs rotary positions, and YaRN sets the magnitude itself \

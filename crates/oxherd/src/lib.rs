@@ -26,6 +26,7 @@
 //! | measure a model, or make an importance matrix | [`evaluate`] |
 //! | run several sequences at once | [`Model::engine`] |
 //! | tokenize without loading weights | [`Text::load`] |
+//! | quantize, split or edit a model | [`rewrite`] |
 //! | work with files and the cache | [`inspect`], [`convert`], [`random`], [`pull`], [`list`], [`remove`] |
 //!
 //! For one instruction set, a sequence's logits are bit-identical whatever the chunk size, the thread
@@ -55,6 +56,7 @@ pub use generate::{GenerateOptions, Rate, Reply, Timings};
 pub use load::Unloaded;
 pub use model::Model;
 pub use options::{LoadOptions, OnProgress, Progress};
+pub use oxherd_convert::{Change, Error as ConvertError, QuantizeOptions, Rewriter, Summary};
 pub use oxherd_convert::{Mix, Types, TypesByName};
 pub use oxherd_cpu as cpu;
 pub use oxherd_engine::{self as engine, Finish};
@@ -64,7 +66,7 @@ pub use oxherd_hub as hub;
 pub use oxherd_models::{Info, Kind, Pooling, RotaryOverrides, Scaling, TensorRequest};
 pub use oxherd_sampling::Settings as Sampling;
 pub use oxherd_text::{Message, Tokenizer};
-pub use source::{Contents, Source, inspect};
+pub use source::{Contents, Source, inspect, rewrite};
 pub use text::{Prompt, Text};
 
 /// The model that the command line runs when it is given none.

@@ -13,7 +13,7 @@ use oxherd_cpu::Cpu;
 use oxherd_engine::Engine;
 use oxherd_gguf::{Metadata, Tensor};
 use oxherd_graph::{CacheType, CacheTypes, Network, Op};
-use oxherd_models::{DECODER, ENCODER, Info, Kind, LOGITS, RotaryOverrides, TensorRequest, Tensors};
+use oxherd_models::{DECODER, ENCODER, Info, Kind, LOGITS, RotaryOverrides, Scaling, TensorRequest, Tensors};
 
 use crate::{Contents, Error, LoadOptions, Model, Progress, Prompt, Source, Text, source};
 
@@ -88,6 +88,14 @@ impl Unloaded {
         cpu: Cpu,
         options: &LoadOptions,
     ) -> Result<Self, Error> {
+        // Zero means none, and so does a scale of one.
+        let RotaryOverrides { scaling, freq_base, freq_scale, .. } = options.rotary;
+        let turns = freq_base.is_some_and(|base| base != 0.0)
+            || freq_scale.is_some_and(|scale| scale != 0.0 && scale != 1.0)
+            || scaling == Some(Scaling::Yarn);
+        if turns && angles(&built.network).is_empty() {
+            return Err(Error::NoRotary(built.info.architecture));
+        }
         // One is the neutral value, and a negative one means none.
         if options.rotary.yarn_attn_factor.is_some_and(|factor| factor >= 0.0 && factor != 1.0) {
             let without = RotaryOverrides { yarn_attn_factor: None, ..options.rotary };

@@ -19,7 +19,9 @@ pub enum Progress<'a> {
     Fetching(oxherd_hub::Progress<'a>),
     /// Turning a checkpoint into a GGUF file.
     Converting { done: u64, total: u64 },
-    /// Writing a model with random weights.
+    /// A way in which that file differs from the mix that was asked for.
+    Warning(&'a str),
+    /// Writing a model.
     Writing { done: u64, total: u64 },
     /// Looking through tensors, for [`LoadOptions::check_tensors`].
     Checking { done: u64, total: u64 },

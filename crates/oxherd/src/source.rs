@@ -9,7 +9,7 @@ use std::{
 
 use oxherd_gguf::{Fault, Gguf, Metadata, Tensor};
 
-use crate::{Error, LoadOptions, Progress, cache, checkpoint};
+use crate::{Error, LoadOptions, Progress, Rewriter, cache, checkpoint};
 
 /// Where a model comes from. Strings and paths convert into it.
 #[derive(Clone, Debug)]
@@ -90,11 +90,20 @@ pub fn inspect(source: impl Into<Source>, options: &LoadOptions) -> Result<Conte
     Ok(contents)
 }
 
+/// Opens a model to be quantized, split, merged or given other metadata, downloading it first if need be.
+pub fn rewrite(source: impl Into<Source>, options: &LoadOptions) -> Result<Rewriter, Error> {
+    Ok(Rewriter::open(&local_path(source.into(), options)?)?)
+}
+
+fn local_path(source: Source, options: &LoadOptions) -> Result<PathBuf, Error> {
+    match source.locate()? {
+        Place::Local(path) => Ok(path),
+        Place::Remote(remote) => cache::resolve(&remote, options),
+    }
+}
+
 pub fn read(source: Source, options: &LoadOptions) -> Result<Contents, Error> {
-    let path = match source.locate()? {
-        Place::Local(path) => path,
-        Place::Remote(remote) => cache::resolve(&remote, options)?,
-    };
+    let path = local_path(source, options)?;
     let mut contents = if path.is_dir() {
         checkpoint::open(&path, options.load_mode)?
     } else {

@@ -9,9 +9,9 @@ use regex::bytes::{Regex, RegexBuilder};
 use super::{Mix, Part, When};
 use crate::Error;
 
-const OUTPUT: &str = "output.weight";
-const EMBEDDING: &str = "token_embd.weight";
-const LAYER_EMBEDDING: &str = "per_layer_token_embd.weight";
+pub const OUTPUT: &str = "output.weight";
+pub const EMBEDDING: &str = "token_embd.weight";
+pub const LAYER_EMBEDDING: &str = "per_layer_token_embd.weight";
 /// The first of these that a name contains gives its part.
 const PARTS: [(&str, Part); 10] = [
     ("attn_qkv.weight", Part::Value),
@@ -224,7 +224,7 @@ fn part_of(name: &str, tied: bool) -> Part {
 }
 
 /// The `N` of a name that starts with `blk.N.`.
-fn layer_of(name: &str) -> Option<usize> {
+pub fn layer_of(name: &str) -> Option<usize> {
     name.strip_prefix("blk.")?.split_once('.')?.0.parse().ok()
 }
 

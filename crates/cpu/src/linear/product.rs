@@ -176,6 +176,12 @@ impl<'a, 'o> Product<'a, 'o> {
                 for (matrix, sums) in matrices.iter().flatten().zip(&mut *sums) {
                     let sums = &mut sums[..tile.positions.len()];
                     inputs.multiply(matrix, panel, tile, scratch, sums);
+                    if let Some(scale) = matrix.scale {
+                        let scale = s.splat(inputs.weights.floats(scale)[tile.expert]);
+                        for sum in &mut *sums {
+                            *sum = s.mul(*sum, scale);
+                        }
+                    }
                     if let Some(bias) = matrix.bias {
                         let bias = &inputs.weights.floats(bias)[matrix.of(tile.expert) * output.width..];
                         let bias = s.load_some(&bias[columns.clone()]);

@@ -1,7 +1,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use oxherd_gguf::{DataType, Error, Gguf, LoadMode, Metadata};
+use oxherd_gguf::{DataType, Error, Gguf, LoadMode, Metadata, Split, Writer};
 
 use crate::reading::assert_sample_tensors;
 use crate::{assert_fails, fixture, folder, info, write};
@@ -71,4 +71,42 @@ fn wrong_shards_are_refused() {
     assert_fails(open_after(|f| replace_last(f, 3, 9, &["a", "b"])), "counts 9 tensors in all, not 4");
     assert_fails(open_after(|f| replace_last(f, 3, 4, &["a"])), "counts 4 tensors in all, not 3");
     assert_fails(open_after(|f| replace_last(f, 3, 4, &["a", "norm"])), "duplicate tensor \"norm\"");
+}
+
+#[test]
+fn written_shards_are_those_of_the_gguf_package() {
+    let (folder, file) = (folder(), Gguf::open(shard(&fixture(""), 1), LoadMode::Auto).unwrap());
+    let by_count = Split::Tensors { most: 2.try_into().unwrap(), empty_first: true };
+    for split in [by_count, Split::Counts(file.shard_tensors().to_vec())] {
+        let tensors = file.tensors().iter().map(|it| info(&it.name, it.data_type, &it.shape)).collect();
+        let mut writer =
+            Writer::create_split(&folder.path().join("split.gguf"), &file.metadata, tensors, &split).unwrap();
+        file.tensors().iter().for_each(|tensor| writer.write(tensor.data.bytes().unwrap()).unwrap());
+        writer.finish().unwrap();
+        for number in 1..=3 {
+            let [ours, theirs] =
+                [folder.path(), &fixture("")].map(|folder| fs::read(shard(folder, number)).unwrap());
+            assert!(ours == theirs, "shard {number}");
+        }
+    }
+}
+
+#[test]
+fn a_size_limit_fills_each_shard_and_never_leaves_one_empty() {
+    let tensors = [200, 33, 1, 1, 96, 97].map(|len| info("t", DataType::I8, &[len]));
+    let shards = Split::Bytes { most: 96, empty_first: false }.shards(Path::new("a.b"), &tensors).unwrap();
+    let found: Vec<_> = shards.iter().map(|shard| (shard.tensors, shard.bytes)).collect();
+    assert_eq!(found, [(1, 224), (2, 96), (1, 32), (1, 96), (1, 128)]);
+    assert_eq!(shards[1].path, Path::new("a.b-00002-of-00005.gguf"));
+}
+
+#[test]
+fn a_shard_that_cannot_be_placed_takes_the_others_with_it() {
+    let (folder, tensors) = (folder(), ["a", "b", "c"].map(|name| info(name, DataType::I8, &[1])).to_vec());
+    let (path, split) = (folder.path().join("split"), Split::Counts(vec![1; 3]));
+    let mut writer = Writer::create_split(&path, &Metadata::default(), tensors, &split).unwrap();
+    writer.write(&[1, 2, 3]).unwrap();
+    fs::create_dir(shard(folder.path(), 1)).unwrap();
+    assert_fails(writer.finish(), "split-00001-of-00003.gguf");
+    assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
 }

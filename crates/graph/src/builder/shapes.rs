@@ -244,9 +244,7 @@ fn experts_width(network: &Network, experts: &Experts, x: usize, count: usize) -
     }
     ensure!((1..=choices).contains(&routing.used), "a row cannot use {} of {choices} experts", routing.used);
     ensure!(routing.scale.is_finite(), "the scale of its weights is {}", routing.scale);
-    for id in [routing.bias, routing.expert_scales] {
-        check_vector(network, id, |values| values == count, count)?;
-    }
+    check_vector(network, routing.bias, |values| values == count, count)?;
     check_activation(experts.activation)?;
 
     let rows = |matrix: &ExpertMatrix, columns: usize| {
@@ -257,6 +255,7 @@ fn experts_width(network: &Network, experts: &Experts, x: usize, count: usize) -
             all && weight.columns() == columns,
             "{weight:?} is not for {count} experts of {columns} columns"
         );
+        check_vector(network, matrix.scale, |values| values == count, count)?;
         check_vector(network, matrix.bias, |values| values == weight.rows(), weight.rows())?;
         Ok(weight.matrix_rows())
     };

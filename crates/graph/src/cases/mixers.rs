@@ -70,8 +70,11 @@ fn experts(kind: &str, data_type: DataType, tolerance: f32) -> Case {
                 Experts { routing, gate: None, activation: Activation::GeluErf, ..plain }
             }
             "stacked" => {
-                let routing = Routing { normalize: false, expert_scales: vector, ..plain.routing };
-                Experts { routing, gate: Some(both), up: ExpertMatrix { index: 1, ..both }, ..plain }
+                let routing = Routing { normalize: false, ..plain.routing };
+                let factors: Vec<f32> = (0..COUNT).map(|expert| 0.5 + expert as f32 / 8.0).collect();
+                let scale = Some(b.weight(crate::Weight::from_values("scale", &[COUNT], &factors)));
+                let [both, down] = [both, down].map(|matrix| ExpertMatrix { scale, ..matrix });
+                Experts { routing, gate: Some(both), up: ExpertMatrix { index: 1, ..both }, down, ..plain }
             }
             _ => plain,
         };

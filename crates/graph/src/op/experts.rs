@@ -23,6 +23,8 @@ pub struct Experts {
 pub struct ExpertMatrix {
     /// The matrices.
     pub weight: WeightId,
+    /// A factor for each expert's product, before the bias.
+    pub scale: Option<WeightId>,
     /// `[rows, matrices]`.
     pub bias: Option<WeightId>,
     /// The weight has this many matrices for each expert: 2 where it stacks the gate and the up.
@@ -34,7 +36,7 @@ pub struct ExpertMatrix {
 impl ExpertMatrix {
     /// For a weight with one matrix an expert.
     pub fn new(weight: WeightId, bias: Option<WeightId>) -> Self {
-        Self { weight, bias, stacked: 1, index: 0 }
+        Self { weight, scale: None, bias, stacked: 1, index: 0 }
     }
 
     /// The index of an expert's matrix in the weight.
@@ -58,22 +60,12 @@ pub struct Routing {
     pub normalize: bool,
     /// Then multiplies every weight.
     pub scale: f32,
-    /// Then multiplies each expert's weight.
-    pub expert_scales: Option<WeightId>,
 }
 
 impl Routing {
     /// Softmax, normalized over the chosen experts. That equals a softmax of the chosen scores alone.
     pub fn softmax(used: usize) -> Self {
-        Self {
-            used,
-            scoring: Scoring::Softmax,
-            bias: None,
-            groups: None,
-            normalize: true,
-            scale: 1.0,
-            expert_scales: None,
-        }
+        Self { used, scoring: Scoring::Softmax, bias: None, groups: None, normalize: true, scale: 1.0 }
     }
 }
 

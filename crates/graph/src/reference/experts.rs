@@ -9,7 +9,10 @@ impl Interpreter {
         let mut sum = vec![0.0; self.network.weights[op.down.weight.0].matrix_rows()];
         for (expert, weight) in self.route(&op.routing, scores) {
             let project = |matrix: &ExpertMatrix, x: &[f32]| {
-                self.project(matrix.weight, matrix.bias, matrix.of(expert), x)
+                // The product is linear, so its input can take the scale.
+                let scale = self.element(matrix.scale, expert, 1.0);
+                let x: Vec<f32> = x.iter().map(|&x| (scale * f64::from(x)) as f32).collect();
+                self.project(matrix.weight, matrix.bias, matrix.of(expert), &x)
             };
             let up = project(&op.up, x);
             let hidden = match &op.gate {
@@ -48,7 +51,9 @@ impl Interpreter {
         let chosen = best(&ranks, routing.used);
         let total =
             if routing.normalize { chosen.iter().map(|&i| weights[i]).sum::<f64>() + 1e-20 } else { 1.0 };
-        let scale = |expert| f64::from(routing.scale) * self.element(routing.expert_scales, expert, 1.0);
-        chosen.into_iter().map(|expert| (expert, weights[expert] / total * scale(expert))).collect()
+        chosen
+            .into_iter()
+            .map(|expert| (expert, weights[expert] / total * f64::from(routing.scale)))
+            .collect()
     }
 }

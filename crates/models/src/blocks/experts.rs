@@ -74,35 +74,17 @@ impl MixtureOfExperts {
                 both.shape = vec![outer, width, 2 * count];
                 let weight = model.graph.weight(both);
                 let bias = model.optional_weight("ffn_gate_up_exps.bias", &[2 * width, count])?;
-                [0, 1].map(|index| ExpertMatrix { weight, bias, stacked: 2, index })
+                let scale = model.optional_weight("ffn_gate_up_exps.scale", &[count])?;
+                [0, 1].map(|index| ExpertMatrix { weight, scale, bias, stacked: 2, index })
             }
             None => [
-                self.matrices(model, "ffn_gate_exps", outer, width)?,
-                self.matrices(model, "ffn_up_exps", outer, width)?,
+                model.experts("ffn_gate_exps", [outer, width, count])?,
+                model.experts("ffn_up_exps", [outer, width, count])?,
             ],
         };
-        let down = self.matrices(model, "ffn_down_exps", width, outer)?;
-        let routing = Routing {
-            bias: model.optional_weight("exp_probs_b.bias", &[count])?,
-            // The file means it for the product alone, and routing would scale a bias too.
-            expert_scales: match down.bias {
-                Some(_) => None,
-                None => model.optional_weight("ffn_down_exps.scale", &[count])?,
-            },
-            ..self.routing
-        };
+        let down = model.experts("ffn_down_exps", [width, outer, count])?;
+        let routing = Routing { bias: model.optional_weight("exp_probs_b.bias", &[count])?, ..self.routing };
         Ok(model.graph.experts(x, scores, Experts { routing, gate: Some(gate), up, down, activation }))
-    }
-
-    fn matrices(
-        &self,
-        model: &mut Loader,
-        name: &str,
-        columns: usize,
-        rows: usize,
-    ) -> Result<ExpertMatrix, Error> {
-        let weight = model.weight(&format!("{name}.weight"), &[columns, rows, self.count])?;
-        Ok(ExpertMatrix::new(weight, model.optional_weight(&format!("{name}.bias"), &[rows, self.count])?))
     }
 }
 

@@ -86,8 +86,6 @@ impl Rotary {
 pub enum Axes {
     /// All follow the first.
     One,
-    /// Each axis has a run of this many.
-    Runs([usize; AXES]),
     /// The first three axes take turns while they have pairs left, and the fourth gets the rest.
     Interleaved([usize; AXES]),
 }
@@ -112,12 +110,9 @@ impl Axes {
     }
 
     fn of(self, pair: usize) -> u8 {
-        let (Self::Runs(sections) | Self::Interleaved(sections)) = self else { return 0 };
+        let Self::Interleaved(sections) = self else { return 0 };
         let place = pair % sections.iter().sum::<usize>().max(1);
-        let axis = match self {
-            Self::Interleaved(_) => Some(place % 3).filter(|&axis| place < 3 * sections[axis]),
-            _ => (0..AXES).find(|&axis| place < sections[..=axis].iter().sum()),
-        };
+        let axis = Some(place % 3).filter(|&axis| place < 3 * sections[axis]);
         axis.unwrap_or(AXES - 1) as u8
     }
 }

@@ -16,7 +16,6 @@ pub struct Mapping {
     pub(super) names: Names,
     pub(super) architecture: &'static str,
     pub(super) quantized: bool,
-    pub(super) exact: Vec<&'static str>,
     /// Each with whether a checkpoint without it is incomplete.
     sources: HashMap<String, (Source, bool)>,
 }
@@ -49,9 +48,8 @@ impl Names {
 
 impl Mapping {
     pub(super) fn new(architecture: &'static str, model_type: &'static str) -> Self {
-        let (metadata, names, exact, sources) = Default::default();
-        let mut mapping =
-            Self { model_type, metadata, names, architecture, quantized: false, exact, sources };
+        let (metadata, names, sources) = Default::default();
+        let mut mapping = Self { model_type, metadata, names, architecture, quantized: false, sources };
         mapping.switch_to(architecture);
         mapping
     }
@@ -113,11 +111,6 @@ impl Mapping {
 
     pub fn computed(&mut self, name: &str, values: Vec<f32>) {
         self.tensor(name, Source::Computed(values));
-    }
-
-    /// Keeps the matrices whose GGUF names end in `suffix` in F32, as llama.cpp needs of some.
-    pub fn keep_f32(&mut self, suffix: &'static str) {
-        self.exact.push(suffix);
     }
 
     /// A stored name that starts with `usual` may start with `other` instead.

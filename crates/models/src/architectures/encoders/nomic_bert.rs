@@ -1,6 +1,6 @@
 //! Nomic's embedders: BERT with rotary positions, and a gated feed-forward or experts.
 
-use oxherd_graph::{Activation, ExpertMatrix, Experts, Pairing, Routing, ValueId};
+use oxherd_graph::{Activation, Experts, Pairing, Routing, ValueId};
 
 use super::Architecture;
 use crate::{
@@ -44,8 +44,8 @@ fn experts(model: &mut Loader, x: ValueId, each: FeedForward) -> Result<ValueId,
     let routing =
         Routing { normalize: false, ..Routing::softmax(model.keys.size("expert_used_count", count)?) };
     let scores = model.linear(x, "ffn_gate_inp", count)?;
-    let up = ExpertMatrix::new(model.weight("ffn_up_exps.weight", &[width, each.width, count])?, None);
-    let down = ExpertMatrix::new(model.weight("ffn_down_exps.weight", &[each.width, width, count])?, None);
+    let up = model.experts("ffn_up_exps", [width, each.width, count])?;
+    let down = model.experts("ffn_down_exps", [each.width, width, count])?;
     Ok(model.graph.experts(x, scores, Experts { routing, gate: None, up, down, activation: each.activation }))
 }
 

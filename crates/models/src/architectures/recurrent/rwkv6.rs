@@ -101,7 +101,5 @@ fn import(config: &Config, map: &mut Mapping) -> Result<(), Error> {
             map.tensor(&format!("blk.{layer}.{name}.weight"), source.map(move |x| x * factor));
         }
     }
-    map.keep_f32("_w1.weight");
-    map.keep_f32("_w2.weight");
     Ok(())
 }
