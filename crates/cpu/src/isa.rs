@@ -3,6 +3,8 @@
 use std::{fmt, str::FromStr};
 
 use crate::Error;
+#[cfg(target_arch = "aarch64")]
+use crate::simd::Neon;
 #[cfg(target_arch = "x86_64")]
 use crate::simd::{Avx2, Avx512};
 use crate::simd::{Portable, Simd};
@@ -16,6 +18,10 @@ pub enum Isa {
     AvxVnni,
     /// AVX2 with FMA and F16C: Haswell, Zen and later.
     Avx2,
+    /// NEON with i8mm's matrix product: Graviton 3, Cortex-X2, Apple M2 and later.
+    NeonI8mm,
+    /// NEON with the dot product: Graviton 2, Cortex-A76, Apple M1 and later.
+    Neon,
     /// Plain Rust, for any processor.
     Portable,
 }
@@ -28,7 +34,8 @@ pub(crate) trait WithSimd {
 
 impl Isa {
     /// Every instruction set, fastest first.
-    pub const ALL: [Self; 4] = [Self::Avx512, Self::AvxVnni, Self::Avx2, Self::Portable];
+    pub const ALL: [Self; 6] =
+        [Self::Avx512, Self::AvxVnni, Self::Avx2, Self::NeonI8mm, Self::Neon, Self::Portable];
 
     /// The instruction sets that this processor has, fastest first.
     pub fn available() -> Vec<Self> {
@@ -56,6 +63,12 @@ impl Isa {
             Self::Avx2 => Some(work.run(Avx2::<false>::detect()?)),
             #[cfg(not(target_arch = "x86_64"))]
             Self::Avx512 | Self::AvxVnni | Self::Avx2 => None,
+            #[cfg(target_arch = "aarch64")]
+            Self::NeonI8mm => Some(work.run(Neon::<true>::detect()?)),
+            #[cfg(target_arch = "aarch64")]
+            Self::Neon => Some(work.run(Neon::<false>::detect()?)),
+            #[cfg(not(target_arch = "aarch64"))]
+            Self::NeonI8mm | Self::Neon => None,
             Self::Portable => Some(work.run(Portable)),
         }
     }
@@ -65,6 +78,8 @@ impl Isa {
             Self::Avx512 => "avx512",
             Self::AvxVnni => "avx-vnni",
             Self::Avx2 => "avx2",
+            Self::NeonI8mm => "neon-i8mm",
+            Self::Neon => "neon",
             Self::Portable => "portable",
         }
     }

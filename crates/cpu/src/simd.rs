@@ -8,9 +8,13 @@ mod avx2;
 #[cfg(target_arch = "x86_64")]
 mod avx512;
 mod grid;
+#[cfg(target_arch = "aarch64")]
+mod neon;
 mod portable;
 
 pub use grid::Grid;
+#[cfg(target_arch = "aarch64")]
+pub use neon::Neon;
 pub use portable::Portable;
 #[cfg(target_arch = "x86_64")]
 pub use {avx2::Avx2, avx512::Avx512};
@@ -20,6 +24,9 @@ pub const CACHE_LINE: usize = 64;
 
 /// A vector of floats in memory.
 pub type Lanes = [f32; LANES];
+
+/// A group of 32 rounded inputs, none of which is -128.
+pub type Quads = [[i8; 4]; 8];
 
 /// A token that proves that an instruction set is there.
 ///
@@ -40,6 +47,8 @@ pub trait Simd: Copy + Send + Sync + 'static {
     const PREFETCH_DISTANCE: usize;
     /// Whether [`codes`](Self::codes) adds 128 to signed codes, for want of a signed dot product.
     const RAISES_SIGNED_CODES: bool;
+    /// Whether it has [`dot_pair`](Self::dot_pair), which repays pairing the codes if many rows share them.
+    const PAIRS_ROWS: bool = false;
 
     /// Runs `kernel` with the instruction set enabled.
     fn vectorize<R>(self, kernel: impl FnOnce() -> R) -> R;
@@ -96,10 +105,23 @@ pub trait Simd: Copy + Send + Sync + 'static {
     /// How many [`dot`](Self::dot) steps a partial sum can take before it could overflow. It starts
     /// at zero. With `usize::MAX` it is plain signed words, and may start anywhere.
     fn dot_steps(bits: u32) -> usize;
-    /// Adds to each lane its four codes times four inputs, none of which is -128.
-    fn dot(self, bits: u32, partial: Self::I, codes: Self::Codes, inputs: [i8; 4]) -> Self::I;
+    /// Adds to each lane its four codes times one quad of the inputs.
+    fn dot(self, bits: u32, partial: Self::I, codes: Self::Codes, inputs: &Quads, quad: usize) -> Self::I;
     /// The exact total of a partial sum, as signed words.
     fn dot_finish(self, bits: u32, partial: Self::I) -> Self::I;
+
+    /// Turns the codes of two quads into two halves of the lanes, each with eight codes a lane.
+    fn pair_codes(self, _: [Self::Codes; 2]) -> [Self::Codes; 2] {
+        unreachable!("the instruction set does not pair rows")
+    }
+    /// Turns the sums of two rows into those two halves, each with both rows' sums, or back again.
+    fn pair_sums(self, _: [Self::I; 2]) -> [Self::I; 2] {
+        unreachable!("the instruction set does not pair rows")
+    }
+    /// Adds one half's codes times two rows' inputs, of this quad and the other of its pair.
+    fn dot_pair(self, _partial: Self::I, _: Self::Codes, _inputs: [&Quads; 2], _quad: usize) -> Self::I {
+        unreachable!("the instruction set does not pair rows")
+    }
 
     /// Hints that this address, which need not be valid, will be read soon.
     fn prefetch(self, address: *const u8);
@@ -107,6 +129,13 @@ pub trait Simd: Copy + Send + Sync + 'static {
     #[inline(always)]
     fn zero(self) -> Self::F {
         self.splat(0.0)
+    }
+
+    /// Takes `count` bits of each byte, from bit `from` on, and puts them at bit `to`.
+    #[inline(always)]
+    fn byte_field(self, x: Self::I, from: usize, count: usize, to: usize) -> Self::I {
+        let moved = self.shift_left(self.shift_right(x, from.saturating_sub(to)), to.saturating_sub(from));
+        self.and(moved, self.splat_word((((1 << count) - 1) << to) * 0x0101_0101))
     }
 
     /// Looks up four entries a lane, and sets a byte of `quads` to each value's level number. An
@@ -212,7 +241,7 @@ fn align_stack() {
 }
 
 /// Defines trait methods whose bodies are intrinsics.
-#[cfg(target_arch = "x86_64")]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 macro_rules! intrinsics {
     ($(fn $name:ident($self:ident $(, $argument:ident: $type:ty)*) $(-> $result:ty)? $body:block)*) => {$(
         #[inline(always)]
@@ -223,5 +252,5 @@ macro_rules! intrinsics {
         }
     )*};
 }
-#[cfg(target_arch = "x86_64")]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 use intrinsics;

@@ -76,9 +76,7 @@ const fn each_byte(byte: u8) -> u32 {
 /// Takes `count` bits of each byte, from bit `from` on, and puts them at bit `to`.
 #[inline(always)]
 fn field<S: Simd>(s: S, words: &[u32; ROWS], from: usize, count: usize, to: usize) -> S::I {
-    let words = s.load_words(words);
-    let moved = s.shift_left(s.shift_right(words, from.saturating_sub(to)), to.saturating_sub(from));
-    s.and(moved, s.splat_word(each_byte(((1 << count) - 1) << to)))
+    s.byte_field(s.load_words(words), from, count, to)
 }
 
 /// Takes `count` bits of each word, from bit `from` on.

@@ -10,7 +10,7 @@ use oxherd_graph::Error;
 
 use crate::{
     memory::{Buffer, Disjoint},
-    simd::{LANES, ROUNDER, Simd},
+    simd::{LANES, Quads, ROUNDER, Simd},
     step::piece,
 };
 
@@ -38,7 +38,7 @@ impl Group for Floats {
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Rounded {
-    pub codes: [[i8; 4]; GROUP / 4],
+    pub codes: Quads,
     pub scale: f32,
     /// The sum of the codes, which a weight's offset multiplies.
     pub sum: f32,

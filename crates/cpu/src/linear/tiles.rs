@@ -101,6 +101,7 @@ fn few_rows<S: Simd, F: Quantized, const N: usize>(
             let codes = F::codes(s, block, group);
             add_group::<S, F, N>(
                 s,
+                false,
                 #[inline(always)]
                 |quad| s.codes(F::BITS, codes(quad)),
                 #[inline(always)]
@@ -171,6 +172,11 @@ impl<S: Simd> Unpacked<S> {
         let factors = [factors::<S, F>(s, block, group, 0), factors::<S, F>(s, block, group, F::PARTS - 1)];
         let (unpack, mut codes) = (F::codes(s, block, group), [s.codes(F::BITS, s.splat_word(0)); QUADS]);
         for_quads!(quad => { codes[quad] = s.codes(F::BITS, unpack(quad)) });
+        if const { S::PAIRS_ROWS } {
+            for two in codes.as_chunks_mut().0 {
+                *two = s.pair_codes(*two);
+            }
+        }
         Self { codes, factors }
     }
 
@@ -178,6 +184,7 @@ impl<S: Simd> Unpacked<S> {
     fn add<F: Quantized, const N: usize>(&self, s: S, inputs: &[Rounded; N], sums: &mut [S::F; N]) {
         add_group::<S, F, N>(
             s,
+            S::PAIRS_ROWS,
             #[inline(always)]
             |quad| self.codes[quad],
             #[inline(always)]
@@ -201,10 +208,12 @@ fn factors<S: Simd, F: Quantized>(s: S, block: &F::Block, group: usize, part: us
     [scale, if F::PARTS == 1 { offset } else { s.mul(offset, s.splat(-1.0 / 128.0)) }]
 }
 
-/// Adds one group's products to the sums of `N` rows. The integer sums are exact.
+/// Adds one group's products to the sums of `N` rows. The integer sums are exact, so it changes no bit
+/// whether the codes are `paired`.
 #[inline(always)]
 fn add_group<S: Simd, F: Quantized, const N: usize>(
     s: S,
+    paired: bool,
     codes: impl Fn(usize) -> S::Codes,
     factors: impl Fn(usize) -> [S::F; 2],
     inputs: &[Rounded; N],
@@ -214,17 +223,22 @@ fn add_group<S: Simd, F: Quantized, const N: usize>(
     let (steps, whole_words) = (S::dot_steps(F::BITS).min(quads), S::dot_steps(F::BITS) == usize::MAX);
     let zero = s.splat_word(0);
     let (mut partial, mut total, mut scaled) = ([zero; N], [zero; N], [s.zero(); N]);
+    let mut pairs = [[zero; 2]; N];
     for_quads!(quad => {
         let (weights, part) = (codes(quad), quad / quads);
-        for row in 0..N {
-            if quad.is_multiple_of(quads) {
-                let start = start::<S, F>(s, &inputs[row], part);
-                (partial[row], total[row]) = if whole_words { (start, zero) } else { (zero, start) };
-            }
-            partial[row] = s.dot(F::BITS, partial[row], weights, inputs[row].codes[quad]);
-            if (quad + 1).is_multiple_of(steps) {
-                total[row] = s.add_words(total[row], s.dot_finish(F::BITS, partial[row]));
-                partial[row] = zero;
+        if const { S::PAIRS_ROWS } && paired {
+            add_pairs::<S, F, N>(s, weights, quad, inputs, &mut pairs, &mut total);
+        } else {
+            for row in 0..N {
+                if quad.is_multiple_of(quads) {
+                    let start = start::<S, F>(s, &inputs[row], part);
+                    (partial[row], total[row]) = if whole_words { (start, zero) } else { (zero, start) };
+                }
+                partial[row] = s.dot(F::BITS, partial[row], weights, &inputs[row].codes, quad);
+                if (quad + 1).is_multiple_of(steps) {
+                    total[row] = s.add_words(total[row], s.dot_finish(F::BITS, partial[row]));
+                    partial[row] = zero;
+                }
             }
         }
         if (quad + 1).is_multiple_of(quads) {
@@ -237,6 +251,31 @@ fn add_group<S: Simd, F: Quantized, const N: usize>(
             }
         }
     });
+}
+
+/// Multiplies one of a group's paired codes by two rows at a time, and sets `total` at the end of a
+/// part. An odd row is paired with itself.
+#[inline(always)]
+fn add_pairs<S: Simd, F: Quantized, const N: usize>(
+    s: S,
+    codes: S::Codes,
+    quad: usize,
+    inputs: &[Rounded; N],
+    pairs: &mut [[S::I; 2]; N],
+    total: &mut [S::I; N],
+) {
+    let quads = QUADS / F::PARTS;
+    for pair in 0..N.div_ceil(2) {
+        let (first, second) = (2 * pair, (2 * pair + 1).min(N - 1));
+        let (a, b, halves) = (&inputs[first], &inputs[second], &mut pairs[pair]);
+        if quad.is_multiple_of(quads) {
+            *halves = s.pair_sums([start::<S, F>(s, a, quad / quads), start::<S, F>(s, b, quad / quads)]);
+        }
+        halves[quad % 2] = s.dot_pair(halves[quad % 2], codes, [&a.codes, &b.codes], quad);
+        if (quad + 1).is_multiple_of(quads) {
+            [total[first], total[second]] = s.pair_sums(*halves);
+        }
+    }
 }
 
 /// What a part's integer sum starts at, so that the middle code counts as zero.

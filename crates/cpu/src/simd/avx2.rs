@@ -4,7 +4,7 @@ use std::arch::{asm, x86_64::*};
 
 use bytemuck::cast;
 
-use super::{LANES, Simd, align_stack, intrinsics};
+use super::{LANES, Quads, Simd, align_stack, intrinsics};
 
 #[derive(Clone, Copy)]
 pub struct Avx2<const VNNI: bool>(());
@@ -201,9 +201,9 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
             };
             (unsigned, codes)
         }
-        fn dot(self, bits: u32, partial: Self::I, codes: Self::Codes, inputs: [i8; 4]) -> Self::I {
+        fn dot(self, bits: u32, partial: Self::I, codes: Self::Codes, inputs: &Quads, quad: usize) -> Self::I {
             let (unsigned, signed) = codes;
-            let inputs = _mm256_set1_epi32(cast(inputs));
+            let inputs = _mm256_set1_epi32(cast(inputs[quad]));
             if VNNI {
                 both!(partial, unsigned => _mm256_dpbusd_avx_epi32(partial, unsigned, inputs))
             } else if bits == 8 {

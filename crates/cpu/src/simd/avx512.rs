@@ -5,7 +5,7 @@ use std::arch::{asm, x86_64::*};
 use bytemuck::cast;
 
 use super::{
-    Grid, LANES, Simd, align_stack,
+    Grid, LANES, Quads, Simd, align_stack,
     avx2::{fold_eight, transpose_quarters},
     intrinsics,
 };
@@ -230,8 +230,8 @@ impl Simd for Avx512 {
         fn codes(self, bits: u32, codes: Self::I) -> Self::Codes {
             if bits == 8 { _mm512_xor_si512(codes, _mm512_set1_epi8(i8::MIN)) } else { codes }
         }
-        fn dot(self, _bits: u32, partial: Self::I, codes: Self::Codes, inputs: [i8; 4]) -> Self::I {
-            _mm512_dpbusd_epi32(partial, codes, _mm512_set1_epi32(cast(inputs)))
+        fn dot(self, _bits: u32, partial: Self::I, codes: Self::Codes, inputs: &Quads, quad: usize) -> Self::I {
+            _mm512_dpbusd_epi32(partial, codes, _mm512_set1_epi32(cast(inputs[quad])))
         }
 
         fn prefetch(self, address: *const u8) { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }

@@ -5,7 +5,7 @@ use std::array::from_fn;
 use bytemuck::cast;
 use half::f16;
 
-use super::{LANES, Simd};
+use super::{LANES, Quads, Simd};
 
 #[derive(Clone, Copy)]
 pub struct Portable;
@@ -142,7 +142,8 @@ impl Simd for Portable {
 
     /// Two products fit in 16 bits, where every processor multiplies many lanes at once.
     #[inline(never)]
-    fn dot(self, _: u32, partial: Self::I, [low, high]: Self::Codes, inputs: [i8; 4]) -> Self::I {
+    fn dot(self, _: u32, partial: Self::I, [low, high]: Self::Codes, inputs: &Quads, quad: usize) -> Self::I {
+        let inputs = inputs[quad];
         let both = |first: usize| -> [i16; 2 * LANES] {
             cast([cast::<_, u32>([i16::from(inputs[first]), i16::from(inputs[first + 2])]); LANES])
         };

@@ -5,7 +5,8 @@ use oxherd_graph::{Batch, Device, Error, GraphId, Network, PoolId, Program, Prog
 
 use crate::cpu;
 
-/// Runs the op table. x86's vector sets must also give AVX2's bits.
+/// Runs the op table. x86's vector sets must also give AVX2's bits. It prints a digest of each case's bits,
+/// with which `.ci/arm` holds ARM's to the same.
 fn passes_the_op_table(isa: Isa) {
     let on = |isa| cpu(2, Options { isa: Some(isa), ..Options::default() });
     let device = on(isa);
@@ -13,6 +14,9 @@ fn passes_the_op_table(isa: Isa) {
     for case in cases::all() {
         let bits = case.check(&device);
         assert!(avx2.iter().all(|avx2| case.output(avx2) == bits), "{}: {isa} differs from avx2", case.name);
+        let digest =
+            bits.iter().fold(0_u64, |digest, &x| (digest ^ u64::from(x)).wrapping_mul(0x100_0000_01b3));
+        println!("digest {digest:016x} {}", case.name);
     }
 }
 
@@ -42,6 +46,18 @@ fn avx_vnni_passes_the_op_table() {
 #[ignore = "needs AVX-512 VNNI"]
 fn avx512_passes_the_op_table() {
     passes_the_op_table(Isa::Avx512);
+}
+
+#[test]
+#[ignore = "needs NEON with the dot product"]
+fn neon_passes_the_op_table() {
+    passes_the_op_table(Isa::Neon);
+}
+
+#[test]
+#[ignore = "needs NEON with i8mm"]
+fn neon_i8mm_passes_the_op_table() {
+    passes_the_op_table(Isa::NeonI8mm);
 }
 
 #[test]
