@@ -75,7 +75,8 @@ pub struct Rows<'a> {
 /// How the search departs from plain least squares, which is not what serves a model best.
 #[derive(Clone, Copy)]
 pub struct Aim {
-    /// A value's error counts `sqrt(1 + emphasis * value² / mean square of its block)` times.
+    /// Outliers matter far more than their squared error says, and ordinary values no more. So an error
+    /// counts `sqrt(1 + size⁴)` times, where `size` is `emphasis * value²` over the block's mean square.
     pub emphasis: f32,
     /// Least squares shrinks values towards zero, by the share of their energy that is lost. Unlike
     /// noise, that adds up from layer to layer, so this much of it is undone.

@@ -42,7 +42,8 @@ impl<S: Simd> Tile<S> {
         let per_variance = ratio(len * self.aim.emphasis, block_sum(energy, self.groups));
         let per_heaviest = ratio(all(zero, 1.0), block_extreme(heaviest, self.groups));
         for (&value, weight) in self.values.iter().zip(&mut self.weights) {
-            let emphasis = (value * value * per_variance + 1.0).sqrt();
+            let size = value * value * per_variance;
+            let emphasis = ((size * size) * (size * size) + 1.0).sqrt();
             // The floor leaves columns that calibration never reached something to go by.
             *weight = (*weight * per_heaviest).max(1e-8) * emphasis;
         }
