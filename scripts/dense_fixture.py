@@ -63,7 +63,10 @@ POOLING = {
 GPT2 = {"vocab_size": 53, "n_embd": 48, "n_inner": 70, "n_layer": 2, "n_head": 6, "n_positions": 160}
 CASES = [
     Case("llama", config("LlamaForCausalLM", "llama", **SIZES)),
-    Case("mixtral", config("MixtralForCausalLM", "mixtral", **SIZES, num_local_experts=5, num_experts_per_tok=2)),
+    Case(
+        "mixtral",
+        config("MixtralForCausalLM", "mixtral", **SIZES, num_local_experts=5, num_experts_per_tok=2),
+    ),
     Case("qwen2", config("Qwen2ForCausalLM", "qwen2", **SIZES, rope_scaling=YARN)),
     Case("qwen3", config("Qwen3ForCausalLM", "qwen3", **QWEN3, tie_word_embeddings=True)),
     Case(

@@ -1,27 +1,22 @@
 #!/usr/bin/env python3
 """Write crates/text/tests/fixtures: tiny tokenizers, and what the reference libraries make of them.
 
-Usage: text_fixtures.py TEMPLATES_FOLDER      (needs: transformers sentencepiece protobuf jinja2)
-
-TEMPLATES_FOLDER is `templates` under OXHERD_TEST_DATA. Only hashes of its renderings are recorded.
+Usage: text_fixtures.py      (needs: transformers sentencepiece protobuf)
 """
 
 import io
 import json
-import sys
 import tempfile
 from pathlib import Path
 from typing import Any
 
-import jinja2
 import sentencepiece
 import tokenizers
 from sentencepiece import sentencepiece_model_pb2
+from text_files import OUT, write_json
 from tokenizers import pre_tokenizers
 from transformers import BertTokenizer, GemmaTokenizer, LlamaTokenizer, Qwen2Tokenizer, T5Tokenizer
-from transformers.utils.chat_template_utils import render_jinja_template
 
-OUT = Path(__file__).parent.parent / "crates/text/tests/fixtures"
 LLAMA3 = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
     r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
@@ -34,30 +29,6 @@ CORPUS = [
 ]
 TEXTS = [*CORPUS, "", " ", "   the  ox ", "\tTHE HERDER'S 123456 oxen\r\n", "🐂 naïve вол\x00", "thethethe"]
 TEXTS += ["cafe\u0301 ﬁrst ｏｘ", "the\n\n\nox\u00a0  walks", "o" * 101 + " ox-herd\u200b"]
-CONVERSATIONS = [
-    [("user", "Hello")],
-    [("system", "Be brief."), ("user", ' Is 1 < 2, "é"?\n'), ("assistant", "Yes."), ("user", "Why?")],
-    [("user", "Count."), ("assistant", "<think>\nEasy.\n</think>\n\nOne."), ("user", "More.")],
-]
-SNIPPETS = [
-    "{{ {'b': [1, 2.5, none, true], 'a': '<é>&\\n\"', 3: {}} | tojson }}",
-    "{{ {'b': [1, []], 'a': {'c': 'é🐂'}} | tojson(indent=2, sort_keys=true, ensure_ascii=true) }}",
-    "{{ [{'a': 1}, 1e16, 1e-7, 0.0001, 3.0] | tojson(separators=(',', ':')) }}",
-    "{{ messages }} {{ [none, true, 'it\\'s', 1.0, (1, 2)] }} {{ none }} {{ missing }}",
-    "{% for v in [none, 'a', {}, [], 1, missing] %}{{ v is iterable }}{{ v is sequence }} {% endfor %}",
-    "{{ 'a,b,c'.rsplit(',', 1) }}{{ ' a  b c '.rsplit(none, 1) }}{{ ' a  b '.rsplit() }}{{ ''.rsplit(',') }}",
-    "{{ 'a=b=c'.partition('=') }}{{ 'a=b=c'.rpartition('=') }}{{ 'a'.rpartition('=') }}",
-    "{{ 'abc'.removeprefix('a').removesuffix('x') }}{{ ' a '.strip().upper() }}{{ 'é🐂b'[::-1] }}",
-    "a\n  {% if true %}\n b\n  {% endif %}\nc\n",
-    "a\r\n{{ 'b\r\nc' }}\r\n{% if true %}\r\nd{% endif %}\r\n",
-    "a \n{%- generation -%}\n b {% set x = 1 %}{%endgeneration%}\n{{ x }}generation",
-    "{% for i in range(5) %}{%if i==1%}{% continue %}{%elif i==3%}{% break %}{%endif%}{{ i }}{% endfor %}",
-    "{{ tools is none }} {{ strftime_now('%d %b %Y') | length }} {{ messages[0].content | trim }}",
-]
-
-
-def write_json(name: str, value: Any) -> None:
-    (OUT / name).write_text(json.dumps(value, ensure_ascii=False, separators=(",", ":")) + "\n")
 
 
 def sentencepiece_ids() -> list[list[int]]:
@@ -176,34 +147,5 @@ def all_ids() -> dict[str, Any]:
     return {**ids, "unigram": unigram_ids(), **wordpiece_ids()}
 
 
-def render(source: str, turns: list[tuple[str, str]]) -> str:
-    messages = [{"role": role, "content": content} for role, content in turns]
-    rendered, _ = render_jinja_template(
-        [messages], chat_template=source, add_generation_prompt=True, bos_token="<s>", eos_token="</s>"
-    )
-    return str(rendered[0])
-
-
-def rendering_hash(path: Path, turns: list[tuple[str, str]]) -> str | None:
-    """FNV-1a of the rendering, with each date replaced by its format. None where transformers raises."""
-    try:
-        text = render(path.read_text().replace("strftime_now(", "("), turns)
-    except (jinja2.TemplateError, TypeError):
-        return None
-    value = 0xCBF29CE484222325
-    for byte in text.encode():
-        value = (value ^ byte) * 0x100000001B3 % 2**64
-    return f"{value:016x}"
-
-
-def main(templates: str) -> None:
-    OUT.mkdir(exist_ok=True)
-    write_json("ids.json", all_ids())
-    write_json("snippets.json", [(source, render(source, CONVERSATIONS[0])) for source in SNIPPETS])
-    paths = sorted(Path(templates).glob("*.jinja"))
-    hashes = {path.name: [rendering_hash(path, turns) for turns in CONVERSATIONS] for path in paths}
-    write_json("templates.json", [CONVERSATIONS, hashes])
-
-
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    write_json("ids.json", all_ids())

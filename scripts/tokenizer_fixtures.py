@@ -15,8 +15,8 @@ from pathlib import Path
 from typing import Any
 
 import vocabularies
+from text_files import write_json
 
-OUT = Path(__file__).parent.parent / "crates/text/tests/fixtures"
 TEXTS = [
     "She's THEY'LL 'tis",
     "camelCase HTTPGet",
@@ -103,9 +103,8 @@ def rwkv(scratch: Path) -> dict[str, Any]:
 def main(source: str) -> None:
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder) / "vocabulary.gguf"
-        fixtures = {"pre_tokenizers": pre_tokenizers(Path(source), scratch), "rwkv": rwkv(scratch)}
-    for name, value in fixtures.items():
-        (OUT / f"{name}.json").write_text(json.dumps(value, ensure_ascii=False, separators=(",", ":")) + "\n")
+        write_json("pre_tokenizers.json", pre_tokenizers(Path(source), scratch))
+        write_json("rwkv.json", rwkv(scratch))
 
 
 if __name__ == "__main__":

@@ -75,8 +75,8 @@ def ours(timer: str, path: Path, texts: list[bytes], folder: Path) -> list[tuple
 
 def main(timer: str, *names: str) -> None:
     text = mixed_text()
-    runs = [character.encode() * count for character in REPEATED for count in (MEGABYTE // 4, MEGABYTE)]
-    print("| Vocabulary | MB/s | llama.cpp | Ratio | Same ids | Slowest million, ms | Against a quarter |")
+    runs = [character.encode() * count for character in REPEATED for count in (MEGABYTE, 4 * MEGABYTE)]
+    print("| Vocabulary | MB/s | llama.cpp | Ratio | Same ids | Slowest million, ms | Four million, ms |")
     for name in names:
         with tempfile.TemporaryDirectory() as temporary:
             folder, path = Path(temporary), Path(name.removeprefix("rwkv:"))
@@ -87,10 +87,10 @@ def main(timer: str, *names: str) -> None:
             start = time.perf_counter()
             expected = peer.encode(text)
             theirs = time.perf_counter() - start
-        whole, quarter = max((repeats[index + 1][0], repeats[index][0]) for index in range(0, len(runs), 2))
+        one, four = max((repeats[index][0], repeats[index + 1][0]) for index in range(0, len(runs), 2))
         rates = f"{len(text) / MEGABYTE / seconds:.1f} | {len(text) / MEGABYTE / theirs:.2f}"
         same = "yes" if np.array_equal(ids, expected) else "NO"
-        growth = f"{whole * 1000:.0f} | {whole / quarter:.1f}"
+        growth = f"{one * 1000:.0f} | {four * 1000:.0f}"
         print(f"| {path.stem} | {rates} | {theirs / seconds:.1f} | {same} | {growth} |", flush=True)
 
 

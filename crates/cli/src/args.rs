@@ -7,6 +7,7 @@ mod gguf;
 mod model;
 mod quantize;
 mod spelling;
+mod template;
 
 use std::{
     num::{NonZeroU32, NonZeroUsize},
@@ -23,6 +24,7 @@ pub use gguf::{Files, Gguf};
 pub use model::{Metadata, Which};
 pub use quantize::{Quantize, TypeArgs};
 pub use spelling::respell;
+pub use template::{Template, WhichTemplate};
 
 /// Runs GGUF language models, fast and with the same answer every time.
 #[derive(Parser)]
@@ -49,6 +51,8 @@ pub enum Command {
     Logits(Logits),
     /// Print the token ids of a text
     Tokenize(Tokenize),
+    /// Print the prompt that an OpenAI chat body renders to
+    Template(Template),
     /// Show a model's metadata and tensors
     Inspect(Inspect),
     /// Turn a safetensors checkpoint into a GGUF file
@@ -98,7 +102,7 @@ pub struct Run {
     #[arg(long, value_name = "FILE", conflicts_with = "raw")]
     pub system_prompt_file: Option<PathBuf>,
     /// Continue the prompt as it is, with no chat template (-no-cnv)
-    #[arg(long, alias = "no-conversation")]
+    #[arg(long, alias = "no-conversation", conflicts_with_all = ["chat_template", "chat_template_file"])]
     pub raw: bool,
     /// Read \n, \t and the like in the prompt and the system message as escapes
     #[arg(short, long, overrides_with = "no_escape")]
@@ -112,6 +116,8 @@ pub struct Run {
     pub predict: i64,
     #[command(flatten)]
     pub sampling: SamplingArgs,
+    #[command(flatten)]
+    pub template: WhichTemplate,
     #[command(flatten)]
     pub load: Load,
 }

@@ -10,6 +10,7 @@ mod logits;
 mod perplexity;
 mod quantize;
 mod run;
+mod template;
 
 use std::io::Write;
 
@@ -30,6 +31,7 @@ pub fn run(command: Command) -> Result<(), Error> {
         Command::Imatrix(args) => imatrix::run(&args),
         Command::Logits(args) => logits::run(&args),
         Command::Tokenize(args) => tokenize(&args),
+        Command::Template(args) => template::run(&args),
         Command::Inspect(args) => inspect::run(&args),
         Command::Convert(args) => convert(&args),
         Command::Quantize(args) => quantize::run(&args),

@@ -32,6 +32,8 @@ pub enum Error {
     TokenId(i128),
     #[error("the prompt is empty; give one with -p TEXT, with -f FILE or through a pipe")]
     EmptyPrompt,
+    #[error("{} holds no Jinja tags, so it is not a chat template", .0.display())]
+    NotJinja(PathBuf),
     #[error("there is no input; give some with -p TEXT, with -f FILE or through a pipe")]
     NoInputs,
     #[error("similarities are limited to {0} inputs; write the vectors with -o FILE.npy and compare those")]
@@ -55,7 +57,9 @@ impl Error {
     /// The option that helps, which the library's messages cannot name.
     pub fn remedy(&self) -> &'static str {
         match self {
-            Self::Library(oxherd::Error::NoTemplate) => "; use --raw to continue the prompt as plain text",
+            Self::Library(oxherd::Error::NoTemplate) => {
+                "; use --raw to continue the prompt as plain text, or name one with --chat-template"
+            }
             Self::Library(oxherd::Error::Engine(engine::Error::Context { .. })) => " with -c",
             Self::Library(oxherd::Error::Encoder(_)) => " with `oxherd embed`",
             Self::Library(oxherd::Error::NoPooling) => " with --pooling",

@@ -12,6 +12,7 @@ mod gguf;
 mod mock;
 mod quantize;
 mod run;
+mod template;
 #[path = "../../oxherd/tests/tiny.rs"]
 mod tiny;
 #[cfg(unix)]

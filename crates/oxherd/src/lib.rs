@@ -65,7 +65,7 @@ pub use oxherd_graph::{CacheType, CacheTypes};
 pub use oxherd_hub as hub;
 pub use oxherd_models::{Info, Kind, Pooling, RotaryOverrides, Scaling, TensorRequest};
 pub use oxherd_sampling::Settings as Sampling;
-pub use oxherd_text::{Message, Tokenizer};
+pub use oxherd_text::{self as chat, Message, Tokenizer};
 pub use source::{Contents, Source, inspect, rewrite};
 pub use text::{Prompt, Text};
 

@@ -126,7 +126,7 @@ impl Unloaded {
 
     /// Builds the tokenizer, so that a text can be checked before the weights load.
     pub fn text(&self) -> Result<Text, Error> {
-        Text::new(&self.contents.metadata)
+        Text::new(&self.contents.metadata, &self.options)
     }
 
     /// The graph and the output that generation reads.

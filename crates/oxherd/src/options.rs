@@ -8,6 +8,7 @@ use oxherd_gguf::{LoadMode, Override};
 use oxherd_graph::CacheTypes;
 use oxherd_hub::{Config, Hub};
 use oxherd_models::RotaryOverrides;
+use oxherd_text::ChatTemplate;
 
 use crate::Error;
 
@@ -50,6 +51,8 @@ pub struct LoadOptions {
     pub check_tensors: bool,
     /// Replacements for metadata. One that nothing reads is an error.
     pub overrides: Vec<Override>,
+    /// A chat template in place of the model's own.
+    pub chat_template: Option<ChatTemplate>,
     /// Replacements for the model's rotary settings.
     pub rotary: RotaryOverrides,
     /// The cache and the hub. By default they follow `HF_HOME` and the variables beside it.
@@ -72,6 +75,7 @@ impl Default for LoadOptions {
             load_mode: LoadMode::default(),
             check_tensors: false,
             overrides: Vec::new(),
+            chat_template: None,
             rotary: RotaryOverrides::default(),
             hub: None,
             offline: false,

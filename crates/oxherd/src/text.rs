@@ -26,13 +26,16 @@ pub struct Text {
 impl Text {
     /// Loads them without the weights. A file that holds only a vocabulary will do.
     pub fn load(source: impl Into<Source>, options: &LoadOptions) -> Result<Self, Error> {
-        Self::new(&source::read(source.into(), options)?.metadata)
+        Self::new(&source::read(source.into(), options)?.metadata, options)
     }
 
     /// Text is the last reader of metadata, so this also refuses overrides that are still unread.
-    pub(crate) fn new(metadata: &Metadata) -> Result<Self, Error> {
+    pub(crate) fn new(metadata: &Metadata, options: &LoadOptions) -> Result<Self, Error> {
         let tokenizer = Tokenizer::from_metadata(metadata)?;
-        let template = ChatTemplate::from_metadata(metadata).map_err(Arc::new);
+        let template = match options.chat_template.clone() {
+            Some(template) => Ok(Some(template.with_tokens_of(metadata)?)),
+            None => ChatTemplate::from_metadata(metadata).map_err(Arc::new),
+        };
         source::refuse_unused_overrides(metadata)?;
         Ok(Self { tokenizer, template })
     }
@@ -40,6 +43,12 @@ impl Text {
     /// The tokenizer, which also turns ids back into text.
     pub fn tokenizer(&self) -> &Tokenizer {
         &self.tokenizer
+    }
+
+    /// The chat template, which renders a whole request.
+    pub fn template(&self) -> Result<&ChatTemplate, Error> {
+        let template = self.template.as_ref().map_err(|error| Error::Template(Arc::clone(error)))?;
+        template.as_ref().ok_or(Error::NoTemplate)
     }
 
     /// The ids of a text. `add_special` adds BOS and EOS where the model wants them, and
@@ -55,8 +64,7 @@ impl Text {
 
     /// The prompt that asks for the next reply. Special-token text in a message stays text.
     pub fn chat_prompt(&self, messages: &[Message]) -> Result<Prompt, Error> {
-        let template = self.template.as_ref().map_err(|error| Error::Template(Arc::clone(error)))?;
-        let template = template.as_ref().ok_or(Error::NoTemplate)?;
-        Ok(Prompt { tokens: oxherd_text::encode_chat(&self.tokenizer, template, messages)?, is_chat: true })
+        let tokens = oxherd_text::encode_chat(&self.tokenizer, self.template()?, messages)?;
+        Ok(Prompt { tokens, is_chat: true })
     }
 }

@@ -12,6 +12,8 @@ use crate::{Result, Tokenizer};
 pub struct Decoder {
     vocabulary: Arc<Vocabulary>,
     show_control: bool,
+    /// The control tokens that are written out even so.
+    shown: Vec<u32>,
     /// Whether the next text begins with the space that SentencePiece puts before a text.
     strip_space: bool,
     /// The start of a character that later tokens may complete.
@@ -29,7 +31,14 @@ impl Decoder {
     pub fn continuation(tokenizer: &Tokenizer, prompt: &[u32]) -> Self {
         let vocabulary = Arc::clone(tokenizer.vocabulary());
         let strip_space = vocabulary.space_prefix && prompt.iter().all(|&id| vocabulary.is_control(id));
-        Self { vocabulary, show_control: false, strip_space, pending: Vec::new(), ready: String::new() }
+        Self {
+            vocabulary,
+            show_control: false,
+            shown: Vec::new(),
+            strip_space,
+            pending: Vec::new(),
+            ready: String::new(),
+        }
     }
 
     /// Chooses whether control tokens are written out. By default they are hidden.
@@ -38,11 +47,15 @@ impl Decoder {
         Self { show_control, ..self }
     }
 
+    pub(crate) fn showing(self, shown: Vec<u32>) -> Self {
+        Self { shown, ..self }
+    }
+
     /// Takes the next token and returns the text that is now complete, which may be empty.
     pub fn push(&mut self, id: u32) -> Result<&str> {
         let mut bytes = self.vocabulary.bytes(id)?;
         if self.vocabulary.is_control(id) {
-            if !self.show_control {
+            if !self.show_control && !self.shown.contains(&id) {
                 return Ok("");
             }
         } else if !bytes.is_empty() && std::mem::take(&mut self.strip_space) {

@@ -58,6 +58,28 @@ pub enum Error {
     /// The chat template does not compile, or fails on the conversation.
     #[error("the chat template failed: {0}")]
     Template(String),
+    /// No built-in template has the name.
+    #[error(
+        "there is no built-in chat template {0:?}; these are: {names}",
+        names = Vec::from_iter(crate::ChatTemplate::names()).join(", ")
+    )]
+    TemplateName(String),
+    /// A chat request is malformed, or asks for what cannot be done.
+    #[error("bad chat request: {0}")]
+    Request(String),
+    /// The model broke its format in the middle of a tool call.
+    #[error("the model's call of {name:?} goes wrong near byte {offset} of its reply: {problem}")]
+    MalformedCall {
+        /// The tool's name.
+        name: String,
+        /// How much of the reply had been read.
+        offset: usize,
+        /// What is wrong.
+        problem: String,
+    },
+    /// The reply ended in the arguments of a call of this tool.
+    #[error("the reply ends in the middle of a call of {0:?}")]
+    UnfinishedCall(String),
     /// A checkpoint's tokenizer file is unreadable, malformed or unsupported.
     #[error("{}: {problem}", path.display())]
     Checkpoint {

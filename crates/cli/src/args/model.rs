@@ -8,9 +8,9 @@ use oxherd::{DEFAULT_MODEL, LoadOptions, Source, gguf::Override, hub};
 #[derive(Args)]
 #[command(next_help_heading = "Model")]
 pub struct Which {
-    /// A GGUF file, a checkpoint folder, owner/repo[:QUANT] or a URL
-    #[arg(short, long, default_value = DEFAULT_MODEL, conflicts_with_all = ["hf_repo", "model_url"])]
-    pub model: PathBuf,
+    #[arg(help = format!("A GGUF file, a checkpoint folder, owner/repo[:QUANT] or a URL [default: {DEFAULT_MODEL}]"))]
+    #[arg(short, long, conflicts_with_all = ["hf_repo", "model_url"])]
+    model: Option<PathBuf>,
     /// A Hugging Face repository, even if a path has the same name (-hf)
     #[arg(long, value_name = "OWNER/REPO[:QUANT]", conflicts_with = "model_url")]
     hf_repo: Option<String>,
@@ -33,8 +33,13 @@ impl Which {
         Ok(match (&self.hf_repo, &self.model_url) {
             (Some(repo), _) => Source::Remote(hub::Source::repo(repo, self.hf_file.as_deref())?),
             (None, Some(url)) => Source::Remote(hub::Source::url(url)?),
-            (None, None) => Source::from(&self.model),
+            (None, None) => self.model.as_ref().map_or_else(|| DEFAULT_MODEL.into(), Source::from),
         })
+    }
+
+    /// Whether a model was named, rather than left to the default.
+    pub fn is_named(&self) -> bool {
+        self.model.is_some() || self.hf_repo.is_some() || self.model_url.is_some()
     }
 
     pub fn options(&self) -> LoadOptions {

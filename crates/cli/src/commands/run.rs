@@ -4,7 +4,9 @@ use std::{
     path::Path,
 };
 
-use oxherd::{Finish, GenerateOptions, Kind, Message, Model, Prompt, Reply, Sampling, Text, engine};
+use oxherd::{
+    Finish, GenerateOptions, Kind, LoadOptions, Message, Model, Prompt, Reply, Sampling, Text, engine,
+};
 
 use crate::{args::Run, error::Error, input, terminal};
 
@@ -33,10 +35,17 @@ pub fn run(args: &Run) -> Result<(), Error> {
 
 /// Loads the model, and makes the first prompt meanwhile.
 fn load(args: &Run, messages: &[Message]) -> Result<(Model, Prompt), Error> {
-    let model = super::open(&args.load)?;
+    let options = LoadOptions { chat_template: args.template.read()?, ..super::load_options(&args.load)? };
+    let model = Model::open(args.load.which.source()?, &options)?;
     let kind = model.info().kind;
     if kind == Kind::EncoderDecoder && messages.len() > 1 {
         return Err(Error::SystemMessage);
+    }
+    if kind == Kind::EncoderDecoder && options.chat_template.is_some() {
+        return Err(Error::usage(
+            clap::error::ErrorKind::ArgumentConflict,
+            "an encoder-decoder model takes no chat template",
+        ));
     }
     Ok(model.load_with_prompt(|text| prompt(args, kind, text, messages))?)
 }

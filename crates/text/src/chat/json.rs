@@ -47,6 +47,20 @@ pub(super) fn tojson(
     Ok(writer.out)
 }
 
+/// JSON on one line, with Python's spaces.
+pub(super) fn spaced(value: &serde_json::Value) -> String {
+    let joined = |items: Vec<String>| items.join(", ");
+    match value {
+        serde_json::Value::Array(items) => format!("[{}]", joined(items.iter().map(spaced).collect())),
+        serde_json::Value::Object(entries) => {
+            let entry =
+                |(key, value): (&String, _)| format!("{}: {}", spaced(&key.as_str().into()), spaced(value));
+            format!("{{{}}}", joined(entries.iter().map(entry).collect()))
+        }
+        _ => value.to_string(),
+    }
+}
+
 struct Writer<'a, 'template, 'env> {
     state: &'a State<'template, 'env>,
     style: Style,
@@ -134,7 +148,7 @@ impl Writer<'_, '_, '_> {
 }
 
 /// Rust picks the same digits and notation as Python, but spells exponents and infinity differently.
-fn float(number: f64) -> String {
+pub(super) fn float(number: f64) -> String {
     let text = format!("{number:?}");
     match text.split_once('e') {
         Some((digits, exponent)) => match exponent.strip_prefix('-') {

@@ -3,10 +3,10 @@
 use std::fmt::Write;
 
 use minijinja::syntax::SyntaxConfig;
-use minijinja::value::{Tuple, ValueKind, from_args};
+use minijinja::value::{Kwargs, Tuple, ValueKind, from_args};
 use minijinja::{AutoEscape, Environment, Error, ErrorKind, State, Value};
 
-use super::json::tojson;
+use super::json::{float, tojson};
 
 pub(super) fn environment() -> Result<Environment<'static>, Error> {
     let mut environment = Environment::new();
@@ -14,6 +14,12 @@ pub(super) fn environment() -> Result<Environment<'static>, Error> {
     environment.set_auto_escape_callback(|_| AutoEscape::None);
     environment.set_unknown_method_callback(method);
     environment.add_filter("tojson", tojson);
+    environment.add_filter("indent", indent);
+    environment
+        .set_formatter(|out, state, value| minijinja::escape_formatter(out, state, &spell_float(value)));
+    environment.add_filter("string", |state: &State, value: &Value| {
+        minijinja::filters::string(state, &spell_float(value))
+    });
     environment.add_function("raise_exception", |message: String| Err::<Value, _>(invalid(message)));
     environment.add_function("strftime_now", strftime_now);
     environment
@@ -30,11 +36,12 @@ pub(super) fn invalid(message: impl Into<String>) -> Error {
 pub(super) fn prepare_source(source: &str) -> String {
     let source = source.trim_start_matches('\u{FEFF}').replace("\r\n", "\n").replace('\r', "\n");
     // `generation` marks text for training. It renders its body in a scope of its own, as `with` does.
+    // The padding keeps the columns that errors give.
     let rewrite = |tag: &str| match tag.split_once("%}") {
         Some((inside, _))
             if matches!(inside.trim_matches(['-', '+']).trim(), "generation" | "endgeneration") =>
         {
-            tag.replacen("generation", "with", 1)
+            tag.replacen("generation", "with      ", 1)
         }
         _ => tag.to_owned(),
     };
@@ -44,6 +51,41 @@ pub(super) fn prepare_source(source: &str) -> String {
 /// Jinja asks only for a length and indexing, which strings, mappings and undefined values have too.
 fn is_sequence(value: &Value) -> bool {
     matches!(value.kind(), ValueKind::Seq | ValueKind::String | ValueKind::Map | ValueKind::Undefined)
+}
+
+/// Python writes very large and very small numbers with an exponent.
+fn spell_float(value: &Value) -> Value {
+    let number =
+        (value.kind() == ValueKind::Number && !value.is_integer()).then(|| f64::try_from(value.clone()));
+    match number {
+        Some(Ok(number)) if number.is_finite() => float(number).into(),
+        _ => value.clone(),
+    }
+}
+
+/// minijinja's own drops a last line feed.
+fn indent(
+    state: &State,
+    text: String,
+    width: Option<Value>,
+    first: Option<bool>,
+    options: Kwargs,
+) -> Result<String, Error> {
+    let width = options.get::<Option<Value>>("width")?.or(width).unwrap_or(4.into());
+    let first = options.get::<Option<bool>>("first")?.or(first).unwrap_or(false);
+    let blank = options.get::<Option<bool>>("blank")?.unwrap_or(false);
+    options.assert_all_used()?;
+    let length = width.as_str().map_or_else(|| usize::try_from(width.clone()), |margin| Ok(margin.len()))?;
+    state.consume_fuel(
+        (length.saturating_mul(text.split('\n').count()).saturating_add(text.len()) / 64) as u64,
+    )?;
+    let margin = width.as_str().map_or_else(|| " ".repeat(length), String::from);
+    let text = text.replace("\r\n", "\n");
+    let line = |(index, line): (usize, &str)| {
+        let is_indented = if index == 0 { first } else { blank || !line.is_empty() };
+        [if is_indented { &margin } else { "" }, line].concat()
+    };
+    Ok(Vec::from_iter(text.split('\n').enumerate().map(line)).join("\n"))
 }
 
 fn strftime_now(format: &str) -> Result<String, Error> {

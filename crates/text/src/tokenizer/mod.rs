@@ -20,8 +20,9 @@ use std::sync::Arc;
 use oxherd_gguf::Metadata;
 
 use self::model::Model;
-use self::special::{Piece, SpecialTokens};
-use crate::vocabulary::{Family, Vocabulary, special_id};
+use self::special::SpecialTokens;
+pub(crate) use self::special::{Piece, TAG_OPENERS};
+use crate::vocabulary::{Family, Kind, Vocabulary, special_id};
 use crate::{Decoder, Error, Result, keys};
 
 /// Offsets are 32 bits wide, and SentencePiece spells a space with three bytes.
@@ -100,7 +101,7 @@ impl Tokenizer {
 
     /// Turns text into token ids. User-defined tokens are matched whatever the options say.
     pub fn encode(&self, text: &str, options: EncodeOptions) -> Result<Vec<u32>> {
-        let mut ids = self.encode_with(text, |_| options.parse_special)?;
+        let mut ids = self.encode_with(text, options.parse_special, &[])?;
         if options.add_special {
             self.add_bos(&mut ids);
             // One token cannot be both ends of a text, even where BOS and EOS share an id.
@@ -179,8 +180,19 @@ impl Tokenizer {
         &self.special
     }
 
-    /// Encodes `text`, taking a control token only where `is_control_at` accepts its byte offset.
-    pub(crate) fn encode_with(&self, text: &str, is_control_at: impl Fn(usize) -> bool) -> Result<Vec<u32>> {
+    pub(crate) fn user_defined_text(&self, id: u32) -> Option<&str> {
+        let bytes =
+            self.token_bytes(id).ok().filter(|_| self.vocabulary.kinds[id as usize] == Kind::UserDefined);
+        str::from_utf8(bytes?).ok()
+    }
+
+    pub(crate) fn control_tokens_in(&self, text: &str) -> Vec<u32> {
+        let id = |piece| if let Piece::Token(id) = piece { Some(id) } else { None };
+        self.special.split_at_controls(text).into_iter().filter_map(id).collect()
+    }
+
+    /// Encodes `text`, taking no special token that starts at one of the ascending offsets in `barred`.
+    pub(crate) fn encode_with(&self, text: &str, parse_special: bool, barred: &[usize]) -> Result<Vec<u32>> {
         if text.len() > MAX_TEXT_BYTES {
             return Err(Error::Encode(format!(
                 "it has {} bytes, and the limit is {MAX_TEXT_BYTES}",
@@ -188,7 +200,7 @@ impl Tokenizer {
             )));
         }
         let mut ids = Vec::new();
-        for piece in self.special.split(text, is_control_at) {
+        for piece in self.special.split(text, parse_special, barred) {
             match piece {
                 Piece::Token(id) => ids.push(id),
                 Piece::Text(text) => self.model.encode(text, &mut ids)?,

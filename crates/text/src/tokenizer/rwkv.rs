@@ -1,6 +1,7 @@
 //! RWKV's tokenizer: always the longest token that the bytes start with.
 
-use super::trie::Trie;
+use super::trie::{Cutter, Trie};
+use super::words::Boundaries;
 use crate::vocabulary::Vocabulary;
 use crate::{Error, Result};
 
@@ -28,22 +29,56 @@ pub(crate) fn unescape(text: &str) -> Option<Vec<u8>> {
     Some(bytes)
 }
 
-pub(super) struct Rwkv(Trie<u32>);
+/// A long text is taken in this many stretches at once, each of at least this length.
+const LANES: usize = 6;
+const STRETCH_BYTES: usize = 4096;
+
+pub(super) struct Rwkv {
+    tokens: Trie<u32>,
+    boundaries: Boundaries,
+    cutter: Option<Cutter>,
+}
 
 impl Rwkv {
     pub fn new(vocabulary: &Vocabulary) -> Result<Self> {
         let ordinary = vocabulary.kinds.iter().zip(0..).filter(|(kind, _)| kind.is_text());
-        Trie::new(ordinary.map(|(_, id)| Ok((vocabulary.bytes(id)?, id))).collect::<Result<_>>()?).map(Self)
+        let entries: Vec<_> =
+            ordinary.map(|(_, id)| Ok((vocabulary.bytes(id)?, id))).collect::<Result<_>>()?;
+        let keys = || entries.iter().map(|&(bytes, _)| bytes);
+        let (tokens, boundaries) = (Trie::new(entries.clone())?, Boundaries::new(keys()));
+        let cutter = Cutter::new(&tokens, keys());
+        Ok(Self { tokens, boundaries, cutter })
     }
 
-    pub fn encode(&self, text: &str, ids: &mut Vec<u32>) -> Result<()> {
-        let mut at = 0;
-        while at < text.len() {
-            let (length, id) =
-                self.0.longest_prefix(&text.as_bytes()[at..]).ok_or_else(|| Error::no_token(text, at))?;
-            ids.push(id);
-            at += length;
+    pub fn encode(&self, mut text: &str, ids: &mut Vec<u32>) -> Result<()> {
+        let mut found = Vec::new();
+        while let Some(cutter) = self.cutter.as_ref().filter(|_| text.len() >= LANES * STRETCH_BYTES) {
+            let mut end = 0;
+            let mut stretches = [(); LANES].map(|()| {
+                let (start, least) = (end, text.ceil_char_boundary(end + STRETCH_BYTES));
+                end = least + self.boundaries.split(&text[least..]).next().map_or(0, str::len);
+                start..end
+            });
+            found.resize(end, 0);
+            let places = cutter.cut(text.as_bytes(), &mut stretches, &mut found);
+            for (place, rest) in places.into_iter().zip(stretches) {
+                ids.extend_from_slice(&found[place]);
+                self.cut(&text.as_bytes()[rest], ids);
+            }
+            text = &text[end..];
         }
-        Ok(())
+        match self.cut(text.as_bytes(), ids) {
+            0 => Ok(()),
+            left => Err(Error::no_token(text, text.len() - left)),
+        }
+    }
+
+    /// Returns the number of bytes that are left where no token fits.
+    fn cut(&self, mut bytes: &[u8], ids: &mut Vec<u32>) -> usize {
+        while let Some((length, id)) = self.tokens.longest_prefix(bytes) {
+            ids.push(id);
+            bytes = &bytes[length..];
+        }
+        bytes.len()
     }
 }

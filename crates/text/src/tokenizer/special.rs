@@ -8,6 +8,9 @@ use oxherd_gguf::Metadata;
 use crate::vocabulary::Kind;
 use crate::{Error, Result, keys};
 
+/// What a user-defined token begins with if it is a tag, and not a word or white space.
+pub(crate) const TAG_OPENERS: [char; 3] = ['<', '[', '｜'];
+
 pub(crate) enum Piece<'a> {
     Token(u32),
     Text(&'a str),
@@ -57,8 +60,19 @@ impl Matcher {
         Some((found.range(), &self.entries[found.pattern()]))
     }
 
-    /// Hands `emit` the tokens whose offset `accept` allows, and the non-empty texts between them.
-    fn split<'a>(&self, text: &'a str, accept: impl Fn(usize) -> bool, mut emit: impl FnMut(Piece<'a>)) {
+    /// The offsets of the tokens whose ids are `wanted`, overlapping ones included.
+    fn starts(&self, text: &str, wanted: impl Fn(u32) -> bool) -> Vec<usize> {
+        let all = std::iter::successors(self.find(text, 0), |(range, _)| self.find(text, range.start + 1));
+        all.filter(|(_, entry)| wanted(entry.id)).map(|(range, _)| range.start).collect()
+    }
+
+    /// Hands `emit` the tokens whose offset `accept` allows and the non-empty texts between them, with their offsets.
+    fn split<'a>(
+        &self,
+        text: &'a str,
+        accept: impl Fn(usize) -> bool,
+        mut emit: impl FnMut(usize, Piece<'a>),
+    ) {
         let (mut done, mut from) = (0, 0);
         while let Some((range, entry)) = self.find(text, from) {
             if !accept(range.start) {
@@ -68,9 +82,9 @@ impl Matcher {
             let before = &text[done..range.start];
             let before = if entry.strips == Strips::Before { before.trim_ascii_end() } else { before };
             if !before.is_empty() {
-                emit(Piece::Text(before));
+                emit(done, Piece::Text(before));
             }
-            emit(Piece::Token(entry.id));
+            emit(range.start, Piece::Token(entry.id));
             done = range.end;
             if entry.strips == Strips::After {
                 done += text[done..].bytes().take_while(|byte| matches!(byte, b' ' | b'\t'..=b'\r')).count();
@@ -78,7 +92,7 @@ impl Matcher {
             from = done;
         }
         if done < text.len() {
-            emit(Piece::Text(&text[done..]));
+            emit(done, Piece::Text(&text[done..]));
         }
     }
 }
@@ -86,7 +100,7 @@ impl Matcher {
 pub(crate) struct SpecialTokens {
     control: Matcher,
     user_defined: Matcher,
-    /// The characters that control tokens begin with, sorted.
+    /// The characters that control tokens and tags begin with, sorted.
     openers: Vec<char>,
 }
 
@@ -114,6 +128,8 @@ impl SpecialTokens {
         };
         let mut openers: Vec<char> =
             of_kind(Kind::is_control).filter_map(|(text, _)| text.chars().next()).collect();
+        let tags = of_kind(|kind| kind == Kind::UserDefined).filter_map(|(text, _)| text.chars().next());
+        openers.extend(tags.filter(|first| TAG_OPENERS.contains(first)));
         openers.sort_unstable();
         openers.dedup();
         Ok(Self {
@@ -123,25 +139,47 @@ impl SpecialTokens {
         })
     }
 
-    /// Splits at the control tokens whose offset `is_control_at` accepts, and then at user-defined tokens.
-    pub fn split<'a>(&self, text: &'a str, is_control_at: impl Fn(usize) -> bool) -> Vec<Piece<'a>> {
+    /// Splits at control tokens if asked to, and then at user-defined ones, except those that start in `barred`.
+    pub fn split<'a>(&self, text: &'a str, at_controls: bool, barred: &[usize]) -> Vec<Piece<'a>> {
+        let is_free = |offset| barred.binary_search(&offset).is_err();
         let mut pieces = Vec::new();
-        self.control.split(text, is_control_at, |piece| match piece {
-            Piece::Text(text) => self.user_defined.split(text, |_| true, |piece| pieces.push(piece)),
+        let mut between = |start, piece| match piece {
+            Piece::Text(text) => {
+                self.user_defined.split(
+                    text,
+                    |offset| is_free(start + offset),
+                    |_, piece| pieces.push(piece),
+                );
+            }
             token => pieces.push(token),
-        });
+        };
+        if at_controls {
+            self.control.split(text, is_free, between);
+        } else {
+            between(0, Piece::Text(text));
+        }
         pieces
     }
 
-    /// The offsets at which a control token's text starts, overlapping ones included.
-    pub fn control_starts(&self, text: &str) -> Vec<usize> {
-        let start_from = |from| self.control.find(text, from).map(|(range, _)| range.start);
-        std::iter::successors(start_from(0), |start| start_from(start + 1)).collect()
+    pub fn split_at_controls<'a>(&self, text: &'a str) -> Vec<Piece<'a>> {
+        let mut pieces = Vec::new();
+        self.control.split(text, |_| true, |_, piece| pieces.push(piece));
+        pieces
     }
 
-    /// The offsets at which a control token could start if other text followed, outside user-defined tokens.
-    pub fn possible_control_starts(&self, text: &str) -> Vec<usize> {
-        let mut starts = self.control_starts(text);
+    /// The offsets at which a control token's text starts.
+    pub fn control_starts(&self, text: &str) -> Vec<usize> {
+        self.control.starts(text, |_| true)
+    }
+
+    /// The same for the user-defined tokens whose ids are `wanted`.
+    pub fn user_defined_starts(&self, text: &str, wanted: impl Fn(u32) -> bool) -> Vec<usize> {
+        self.user_defined.starts(text, wanted)
+    }
+
+    /// The offsets at which a control token or a tag could start if other text followed, outside user-defined tokens.
+    pub fn opener_starts(&self, text: &str) -> Vec<usize> {
+        let mut starts = Vec::new();
         let mut whole = self.user_defined.find(text, 0);
         for (offset, _) in text.match_indices(|c| self.openers.binary_search(&c).is_ok()) {
             while let Some((range, _)) = whole.as_ref().filter(|(range, _)| range.end <= offset) {
@@ -151,8 +189,6 @@ impl SpecialTokens {
                 starts.push(offset);
             }
         }
-        starts.sort_unstable();
-        starts.dedup();
         starts
     }
 }

@@ -1,5 +1,8 @@
 //! A double-array trie: one memory access for each byte that is matched.
 
+use std::hint::select_unpredictable;
+use std::ops::Range;
+
 use crate::{Error, Result};
 
 const FREE: u32 = u32::MAX;
@@ -78,5 +81,74 @@ impl<V: Copy> Trie<V> {
         let mut longest = None;
         self.prefixes(text, |length, value| longest = Some((length, value)));
         longest
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Step {
+    base: u32,
+    parent: u32,
+    /// The value of the longest key on the way to this node, and how many bytes back it ends.
+    value: u32,
+    back: u32,
+}
+
+/// Cuts a text into longest keys, in several stretches side by side.
+///
+/// One walk alone spends its time on cache misses and on the mispredicted end of each key. Here the misses overlap,
+/// and nothing branches on the text.
+pub(super) struct Cutter(Vec<Step>);
+
+impl Cutter {
+    /// `None` unless every byte is a key.
+    pub fn new<'a>(trie: &Trie<u32>, keys: impl Iterator<Item = &'a [u8]>) -> Option<Self> {
+        (0..=u8::MAX).try_for_each(|byte| trie.longest_prefix(&[byte]).map(drop))?;
+        let step = |base, parent| Step { base, parent, value: 0, back: 0 };
+        let mut steps = Vec::from_iter(trie.0.iter().map(|node| step(node.base, node.parent)));
+        for key in keys {
+            let mut index = 0;
+            for &byte in key {
+                let before = steps[index];
+                index = before.base.wrapping_add(byte.into()) as usize;
+                (steps[index].value, steps[index].back) =
+                    trie.0[index].value.map_or((before.value, before.back + 1), |value| (value, 0));
+            }
+        }
+        // Every index past the end reads as this.
+        steps.push(step(0, FREE));
+        Some(Self(steps))
+    }
+
+    /// Cuts each stretch of `text` until one runs out, and moves the start of each past what was cut.
+    ///
+    /// A stretch's values go into `values` from the index at which it started. Returns where they are.
+    pub fn cut<const N: usize>(
+        &self,
+        text: &[u8],
+        stretches: &mut [Range<usize>; N],
+        values: &mut [u32],
+    ) -> [Range<usize>; N] {
+        let (steps, last) = (&self.0[..], self.0.len() - 1);
+        let starts = stretches.each_ref().map(|stretch| stretch.start);
+        let (mut at, mut written, mut index) = (starts, starts, [0; N]);
+        // A round takes at most one byte of each.
+        while let Some(rounds @ 1..) = (0..N).map(|lane| stretches[lane].end - at[lane]).min() {
+            for _ in 0..rounds {
+                for lane in 0..N {
+                    let here = steps[index[lane]];
+                    let child = last.min(here.base.wrapping_add(text[at[lane]].into()) as usize);
+                    let goes_on = steps[child].parent as usize == index[lane];
+                    values[written[lane]] = here.value;
+                    written[lane] += usize::from(!goes_on);
+                    at[lane] = select_unpredictable(goes_on, at[lane] + 1, at[lane] - here.back as usize);
+                    index[lane] = select_unpredictable(goes_on, child, 0);
+                }
+            }
+        }
+        std::array::from_fn(|lane| {
+            let path = std::iter::successors(Some(index[lane]), |&node| Some(steps[node].parent as usize));
+            stretches[lane].start = at[lane] - path.take_while(|&node| node != 0).count();
+            starts[lane]..written[lane]
+        })
     }
 }

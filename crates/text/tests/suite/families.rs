@@ -112,6 +112,10 @@ fn rwkv_converts_and_tokenizes_as_in_llama_cpp() {
         assert_eq!(json!(ids), expected["ids"][index], "{text}");
         assert_eq!(tokenizer.decode(&ids).unwrap(), text);
     }
+    // A long text is cut in several stretches at once.
+    let line = Vec::<&str>::deserialize(&expected["texts"]).unwrap().concat() + " thx";
+    let ids = tokenizer.encode(&line, PLAIN).unwrap();
+    assert!(tokenizer.encode(&line.repeat(3000), PLAIN).unwrap() == ids.repeat(3000));
     assert!(tokenizer.is_end_of_generation(tokenizer.encode("\n\n", PLAIN).unwrap()[0]));
     let saved_on_windows = format!("\u{FEFF}{}\r\n", file.replace('\n', "\r\n"));
     assert!(convert(&[(FILE, saved_on_windows.as_bytes())]).unwrap() == metadata);

@@ -1,9 +1,10 @@
-//! The crate's tests. `scripts/text_fixtures.py` and `scripts/tokenizer_fixtures.py` write the files in `fixtures`.
+//! The crate's tests. docs/text.md and docs/chat.md name the scripts that write the files in `fixtures`.
 
 mod chat;
 mod checkpoint;
 mod conformance;
 mod families;
+mod replies;
 mod tokenizer;
 
 use std::path::{Path, PathBuf};
@@ -61,6 +62,11 @@ fn sentencepiece() -> Metadata {
 
 fn tokenizer(metadata: &Metadata) -> Tokenizer {
     Tokenizer::from_metadata(metadata).unwrap()
+}
+
+fn fnv_1a(text: &str) -> String {
+    let step = |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01B3);
+    format!("{:016x}", text.bytes().fold(0xCBF2_9CE4_8422_2325, step))
 }
 
 #[track_caller]
