@@ -138,7 +138,9 @@ CASES = [
     ),
     Case(
         "deepseek_v3",
-        deepseek(3, rope_scaling=YARN | {"mscale": 2.0, "mscale_all_dim": 1.0}, scoring_func="sigmoid", **GROUPS),
+        deepseek(
+            3, rope_scaling=YARN | {"mscale": 2.0, "mscale_all_dim": 1.0}, scoring_func="sigmoid", **GROUPS
+        ),
         spread={"e_score_correction_bias": (0.0, 0.5)},
         tensors=with_draft_layer,
     ),

@@ -34,7 +34,12 @@ SHRUNK: dict[str, dict[str, Any]] = {
     "gemma4": {"vocab_size_per_layer_input": 64, "num_attention_heads": 4},
     "mamba2": {"num_heads": 8, "num_hidden_layers": 9},
     "qwen35": LINEAR | {"num_attention_heads": 2, "num_key_value_heads": 1},
-    "qwen3moe": {"num_hidden_layers": 9, "num_experts": 9, "moe_intermediate_size": 256, "num_attention_heads": 8},
+    "qwen3moe": {
+        "num_hidden_layers": 9,
+        "num_experts": 9,
+        "moe_intermediate_size": 256,
+        "num_attention_heads": 8,
+    },
     "rwkv6": {"attention_hidden_size": 256, "num_hidden_layers": 9},
 }
 LOG: list[str] = []
@@ -83,7 +88,11 @@ def type_ids() -> dict[str, int]:
 def choices(model: Path, run: Run) -> int:
     (mix, weighted, pattern), ids = run, type_ids()
     params = ll.llama_model_quantize_default_params()
-    params.ftype, params.dry_run, params.allow_requantize = getattr(ll, f"LLAMA_FTYPE_MOSTLY_{mix}"), True, True
+    params.ftype, params.dry_run, params.allow_requantize = (
+        getattr(ll, f"LLAMA_FTYPE_MOSTLY_{mix}"),
+        True,
+        True,
+    )
     # A dry run asks only whether there is a matrix. Each list ends with an empty entry.
     matrix = (ll.llama_model_imatrix_data * 2)((b"any", (ctypes.c_float * 1)(1), 1))
     regex, _, name = pattern.partition("=")
@@ -94,8 +103,9 @@ def choices(model: Path, run: Run) -> int:
         raise SystemExit(f"llama.cpp refuses {run}: {''.join(LOG[-3:])}")
     lines = re.findall(r"\[ *\d+/ *\d+\] (\S+) .*type = +(\w+), size[^(\n]*(?:\((\w+)\))?", "".join(LOG))
     result = 0
-    for _, before, after in sorted(lines):
-        result = (result * 47 + ids[after or before]) % 2**32
+    for tensor, before, after in sorted(lines):
+        # llama.cpp rounds this one convolution, and Oxherd rounds none.
+        result = (result * 47 + ids[before if "ple_conv1d" in tensor else after or before]) % 2**32
     return result
 
 

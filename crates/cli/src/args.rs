@@ -3,9 +3,12 @@
 mod compute;
 mod embed;
 mod evaluate;
+mod generating;
 mod gguf;
 mod model;
 mod quantize;
+mod run;
+mod sampling;
 mod spelling;
 mod template;
 
@@ -15,14 +18,16 @@ use std::{
 };
 
 use clap::{Args, Parser, Subcommand};
-use oxherd::{Case, Sampling};
+use oxherd::Case;
 
 pub use compute::Compute;
 pub use embed::{Embed, Format};
 pub use evaluate::{Imatrix, MatrixFormat, Perplexity, Reading};
+pub use generating::{Batch, Generating};
 pub use gguf::{Files, Gguf};
 pub use model::{Metadata, Which};
 pub use quantize::{Quantize, TypeArgs};
+pub use run::Run;
 pub use spelling::respell;
 pub use template::{Template, WhichTemplate};
 
@@ -38,6 +43,8 @@ pub struct Cli {
 pub enum Command {
     /// Answer a prompt, or chat
     Run(Run),
+    /// Answer a file of requests side by side
+    Batch(Batch),
     /// Turn texts into vectors, or rerank them for a query
     #[command(alias = "embedding")]
     Embed(Embed),
@@ -81,71 +88,27 @@ pub struct Load {
     pub metadata: Metadata,
     #[command(flatten)]
     pub compute: Compute,
-    /// Speculative decoding, which this version does not have (also --spec-type none)
-    #[arg(long, alias = "spec-type", value_name = "TYPE", value_parser = ["off", "none"])]
-    #[arg(help_heading = "Speculation")]
-    spec: Option<String>,
+    /// Guess tokens ahead, which is faster and gives the same reply: on or off [default: on where text is generated]
+    #[arg(long, alias = "spec-type", value_name = "on|off", value_parser = speculates, help_heading = "Speculation")]
+    pub spec: Option<bool>,
 }
 
-#[derive(Args)]
-pub struct Run {
-    /// The prompt [default: standard input, or a chat on a terminal]
-    #[arg(short, long, value_name = "TEXT", conflicts_with = "file")]
-    pub prompt: Option<String>,
-    /// A file that holds the prompt
-    #[arg(short, long)]
-    pub file: Option<PathBuf>,
-    /// The system message (-sys)
-    #[arg(long, value_name = "TEXT", conflicts_with_all = ["raw", "system_prompt_file"])]
-    pub system_prompt: Option<String>,
-    /// A file that holds the system message (-sysf)
-    #[arg(long, value_name = "FILE", conflicts_with = "raw")]
-    pub system_prompt_file: Option<PathBuf>,
-    /// Continue the prompt as it is, with no chat template (-no-cnv)
-    #[arg(long, alias = "no-conversation", conflicts_with_all = ["chat_template", "chat_template_file"])]
-    pub raw: bool,
-    /// Read \n, \t and the like in the prompt and the system message as escapes
-    #[arg(short, long, overrides_with = "no_escape")]
-    pub escape: bool,
-    /// Keep backslashes as they are [default]
-    #[arg(long)]
-    no_escape: bool,
-    /// The most tokens in a reply; -1 is no limit
-    #[arg(short = 'n', long, alias = "n-predict", value_name = "N", default_value_t = -1)]
-    #[arg(value_parser = clap::value_parser!(i64).range(-2..))]
-    pub predict: i64,
-    #[command(flatten)]
-    pub sampling: SamplingArgs,
-    #[command(flatten)]
-    pub template: WhichTemplate,
-    #[command(flatten)]
-    pub load: Load,
-}
-
-#[derive(Args)]
-#[command(next_help_heading = "Sampling")]
-pub struct SamplingArgs {
-    /// The seed; -1 picks a random one and prints it
-    #[arg(short, long, value_name = "N", default_value_t = Sampling::default().seed.into())]
-    #[arg(value_parser = seed)]
-    pub seed: i128,
-    /// The temperature; 0 always takes the likeliest token
-    #[arg(long, alias = "temperature", value_name = "X", default_value_t = Sampling::default().temperature)]
-    pub temp: f32,
-    /// Keep this many of the likeliest tokens; 0 keeps all
-    #[arg(long, value_name = "N", default_value_t = Sampling::default().top_k as i64)]
-    pub top_k: i64,
-    /// Keep the likeliest tokens that hold this share of the probability; 1 keeps all
-    #[arg(long, value_name = "X", default_value_t = Sampling::default().top_p)]
-    pub top_p: f32,
-    /// Keep tokens at least this many times as likely as the likeliest; 0 keeps all
-    #[arg(long, value_name = "X", default_value_t = Sampling::default().min_p)]
-    pub min_p: f32,
-}
-
-fn seed(text: &str) -> Result<i128, &'static str> {
-    let seed = text.parse().ok().filter(|seed| (-1..=u64::MAX.into()).contains(seed));
-    seed.ok_or("expected -1, or a whole number that fits in 64 bits")
+/// llama.cpp's kinds of drafter all mean `on`, since drafters are chosen by what they gain.
+fn speculates(text: &str) -> Result<bool, &'static str> {
+    const KINDS: [&str; 7] = [
+        "draft-simple",
+        "draft-mtp",
+        "ngram-simple",
+        "ngram-map-k",
+        "ngram-map-k4v",
+        "ngram-mod",
+        "ngram-cache",
+    ];
+    match text {
+        "off" | "none" => Ok(false),
+        _ if text == "on" || text.split(',').all(|kind| KINDS.contains(&kind)) => Ok(true),
+        _ => Err("expected on or off"),
+    }
 }
 
 #[derive(Args)]

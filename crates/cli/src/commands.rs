@@ -1,5 +1,6 @@
 //! One function a command.
 
+mod batch;
 mod bench;
 mod cache;
 mod embed;
@@ -14,10 +15,11 @@ mod template;
 
 use std::io::Write;
 
+use clap::error::ErrorKind;
 use oxherd::{LoadOptions, Model, Source, Text, Unloaded};
 
 use crate::{
-    args::{Command, Convert, Load, Named, Random, Tokenize, Which},
+    args::{Command, Convert, Generating, Load, Named, Random, Tokenize, Which},
     error::Error,
     input, progress, signals, terminal,
 };
@@ -25,6 +27,7 @@ use crate::{
 pub fn run(command: Command) -> Result<(), Error> {
     match command {
         Command::Run(args) => run::run(&args),
+        Command::Batch(args) => batch::run(&args),
         Command::Embed(args) => embed::run(&args),
         Command::Bench(args) => bench::run(&args),
         Command::Perplexity(args) => perplexity::run(&args),
@@ -47,8 +50,20 @@ fn fetch_options(which: &Which) -> LoadOptions {
     LoadOptions { progress: Some(progress::reporter()), ..which.options() }
 }
 
-fn load_options(load: &Load) -> Result<LoadOptions, Error> {
+fn compute_options(load: &Load) -> Result<LoadOptions, Error> {
     load.compute.apply(LoadOptions { overrides: load.metadata.overrides(), ..fetch_options(&load.which) })
+}
+
+/// For a command that generates nothing.
+fn load_options(load: &Load) -> Result<LoadOptions, Error> {
+    if load.spec == Some(true) {
+        return Err(Error::usage(ErrorKind::InvalidValue, "this command never speculates; leave --spec out"));
+    }
+    compute_options(load)
+}
+
+fn generating_options(args: &Generating) -> Result<LoadOptions, Error> {
+    args.apply(compute_options(&args.load)?)
 }
 
 fn open(load: &Load) -> Result<Unloaded, Error> {

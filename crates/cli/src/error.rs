@@ -42,6 +42,20 @@ pub enum Error {
     Spool(io::Error),
     #[error("an encoder-decoder model takes no system message; put the instruction in the prompt")]
     SystemMessage,
+    #[error("there are no requests; give one a line with -f FILE or through a pipe")]
+    NoRequests,
+    #[error("line {line} of the requests: {problem}")]
+    Request { line: usize, problem: String },
+    #[error("{0} of the requests failed; their lines in the output say why")]
+    Failed(usize),
+    #[error("{} is not the progress of these requests, this model and these options; remove it to start again", .0.display())]
+    ForeignProgress(PathBuf),
+    #[error("cannot keep the progress in {}: {cause}", path.display())]
+    Progress { path: PathBuf, cause: io::Error },
+    #[error("{} is not a conversation, so it stays; choose another path", .0.display())]
+    NotAChat(PathBuf),
+    #[error("{0}")]
+    Slash(String),
 }
 
 impl Error {
@@ -61,6 +75,12 @@ impl Error {
                 "; use --raw to continue the prompt as plain text, or name one with --chat-template"
             }
             Self::Library(oxherd::Error::Engine(engine::Error::Context { .. })) => " with -c",
+            Self::Library(oxherd::Error::Engine(engine::Error::Memory { .. })) => {
+                " (-c, -ctk, -ctv), or raise --memory"
+            }
+            Self::Library(oxherd::Error::Engine(engine::Error::Keep { .. })) => " with --keep",
+            Self::Library(oxherd::Error::Unconstrained) => " with --reasoning-budget",
+            Self::Library(oxherd::Error::Model(oxherd::ModelError::OnlyHead(_))) => " (-md)",
             Self::Library(oxherd::Error::Encoder(_)) => " with `oxherd embed`",
             Self::Library(oxherd::Error::NoPooling) => " with --pooling",
             Self::Library(oxherd::Error::TooLong { .. }) => " with --truncate",

@@ -13,20 +13,30 @@ use signal_hook::{consts, flag, low_level};
 /// The signal that was put off, or zero.
 static PENDING: LazyLock<Arc<AtomicUsize>> = LazyLock::new(Arc::default);
 
+/// Whether a signal acts at once.
+static ACTS: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
+
 /// Puts off the first Ctrl-C or termination until [`resume`]. A second one acts at once.
 pub fn defer() {
     static REGISTERED: Once = Once::new();
     REGISTERED.call_once(register);
+    ACTS.store(PENDING.load(Relaxed) != 0, Relaxed);
 }
 
 fn register() {
-    let seen = Arc::<AtomicBool>::default();
     for signal in [consts::SIGINT, consts::SIGTERM] {
         // If this fails, the signal keeps its usual effect, and the output is still never partial.
-        let _ = flag::register_conditional_default(signal, Arc::clone(&seen))
-            .and_then(|_| flag::register(signal, Arc::clone(&seen)))
+        let _ = flag::register_conditional_default(signal, Arc::clone(&ACTS))
+            .and_then(|_| flag::register(signal, Arc::clone(&ACTS)))
             .and_then(|_| flag::register_usize(signal, Arc::clone(&PENDING), signal as usize));
     }
+}
+
+/// Ends a [`defer`], and forgets a Ctrl-C that it put off. Breaks if a termination is waiting.
+pub fn forgive() -> ControlFlow<()> {
+    ACTS.store(true, Relaxed);
+    let _ = PENDING.compare_exchange(consts::SIGINT as usize, 0, Relaxed, Relaxed);
+    check()
 }
 
 /// Breaks once a signal is waiting.

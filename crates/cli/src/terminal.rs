@@ -1,8 +1,9 @@
 //! Standard output and standard error. `println!` is no use here, because it panics on a closed pipe.
 
 use std::{
+    env,
     fmt::Display,
-    io::{self, BufWriter, StdoutLock, Write},
+    io::{self, BufWriter, IsTerminal, StdoutLock, Write},
 };
 
 use crate::error::Error;
@@ -17,6 +18,15 @@ pub fn print(write: impl FnOnce(&mut BufWriter<StdoutLock>) -> io::Result<()>) -
 pub fn note(message: impl Display) {
     let lines: String = message.to_string().lines().map(|line| printable(line) + "\n").collect();
     let _ = io::stderr().write_all(lines.as_bytes());
+}
+
+/// Streams a model's reasoning to standard error, dimmed on a terminal.
+pub fn aside(text: &str) {
+    let shown =
+        text.split('\n').map(|line| printable(&line.replace('\t', "    "))).collect::<Vec<_>>().join("\n");
+    let dims = io::stderr().is_terminal() && env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+    let _ =
+        if dims { write!(io::stderr(), "\x1b[2m{shown}\x1b[0m") } else { write!(io::stderr(), "{shown}") };
 }
 
 /// Text from a file or a server, with the characters that would steer a terminal written as in JSON.

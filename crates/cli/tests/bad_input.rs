@@ -138,7 +138,7 @@ fn mistakes_in_usage() {
     let desk = Desk::new();
     for (line, cause) in [
         ("walk", "walk"),
-        ("run -md draft.gguf", "-md"),
+        ("run -mg 0", "-mg"),
         ("run -p", "--prompt"),
         ("run -p a -f b", "--file"),
         ("run -p a --raw -sys b", "--raw"),

@@ -1,6 +1,8 @@
 //! The binary, run as its users run it, on tiny random models.
 
 mod bad_input;
+mod batch;
+mod chat;
 mod commands;
 mod downloads;
 mod embed;

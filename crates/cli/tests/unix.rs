@@ -3,9 +3,9 @@
 use std::{
     ffi::OsStr,
     fs::File,
-    io::{self, Write},
+    io::{self, Read, Write},
     os::unix::{ffi::OsStrExt, process::ExitStatusExt},
-    process::Command,
+    process::{Command, Stdio},
     thread,
     time::Duration,
 };
@@ -27,6 +27,15 @@ const PRINTING: [&str; 5] = [
     "inspect m.gguf",
     "--help",
 ];
+
+impl Desk {
+    /// Runs the binary with a limit of about a kilobyte on each file that it writes.
+    pub fn run_with_small_files(&self, line: &str) -> Outcome {
+        let mut shell = self.prepare(Command::new("sh"));
+        shell.args(["-c", "ulimit -f 2 && exec \"$@\"", "sh", env!("CARGO_BIN_EXE_oxherd")]);
+        Outcome::of(shell.args(line.split(' ')))
+    }
+}
 
 #[test]
 fn a_closed_pipe_ends_quietly() {
@@ -60,11 +69,7 @@ fn a_write_that_fails_half_way_leaves_no_file() {
         "quantize checkpoint out.gguf Q4_0",
         "gguf split checkpoint.gguf out.gguf --split-max-tensors 1",
     ] {
-        let mut shell = desk.prepare(Command::new("sh"));
-        shell
-            .args(["-c", "ulimit -f 2 && exec \"$@\"", "sh", env!("CARGO_BIN_EXE_oxherd")])
-            .args(line.split(' '));
-        Outcome::of(&mut shell).fails(1, "cannot write out");
+        desk.run_with_small_files(line).fails(1, "cannot write out");
         assert_eq!(desk.names(), before);
     }
 }
@@ -84,6 +89,21 @@ fn ctrl_c_leaves_no_file() {
     kill_process(Pid::from_child(&child), Signal::INT).unwrap();
     assert_eq!(child.wait().unwrap().signal(), Some(Signal::INT.as_raw()));
     assert!(desk.names().iter().all(|name| name == "m.gguf" || name == "cache"), "{:?}", desk.names());
+}
+
+#[test]
+fn ctrl_c_stops_a_reply_and_not_the_chat() {
+    let desk = Desk::new();
+    let mut child =
+        desk.command("run -m m.gguf -i --ignore-eos --context-shift").stdin(Stdio::piped()).spawn().unwrap();
+    child.stdin.take().unwrap().write_all(b"a\n/save chat\n").unwrap();
+    child.stdout.as_mut().unwrap().read_exact(&mut [0; 1]).unwrap();
+    kill_process(Pid::from_child(&child), Signal::INT).unwrap();
+    let output = child.wait_with_output().unwrap();
+    assert!(
+        output.status.success() && String::from_utf8_lossy(&output.stderr).contains("the reply was stopped")
+    );
+    assert!(desk.path("chat").exists());
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::{env, fs, ops::ControlFlow, path::Path};
 
 use oxherd_convert::{Options, convert};
 use oxherd_cpu::Cpu;
-use oxherd_gguf::{Gguf, LoadMode, Metadata, Tensor};
+use oxherd_gguf::{Gguf, LoadMode, Metadata, Tensor, TensorInfo, Writer};
 use oxherd_graph::{Device, Pairing, Reference};
 use oxherd_models::{Model, RotaryOverrides, SCORE, Tensors, build};
 use safetensors::{Dtype, tensor::TensorView};
@@ -165,12 +165,21 @@ impl Case {
             let place = self.fixture["score_place"].as_i64().unwrap().rem_euclid(tokens.len() as i64);
             ours = ours.chunks(ours.len() / tokens.len()).nth(place as usize).unwrap().to_vec();
         }
-        let theirs: Vec<f32> =
-            from_value(expected["values"].clone()).expect("the outputs are not recorded yet");
-        let ours = ours.iter().step_by(expected["step"].as_u64().unwrap() as usize);
-        assert_eq!(ours.len(), theirs.len());
-        let largest = ours.zip(theirs).map(|(a, b)| (a - b).abs()).max_by(f32::total_cmp).unwrap();
-        largest / expected["range"].as_f64().unwrap() as f32
+        distance(&ours, expected)
+    }
+
+    /// Writes the file into `$OXHERD_KEEP`, if that is set.
+    pub fn keep(&self, name: &str) {
+        let Some(path) = env::var_os("OXHERD_KEEP").map(|folder| Path::new(&folder).join(name)) else {
+            return;
+        };
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        let describe = |Tensor { name, data_type, shape, .. }| TensorInfo { name, data_type, shape };
+        let mut writer =
+            Writer::create(path, &self.metadata, self.tensors.iter().cloned().map(describe).collect())
+                .unwrap();
+        self.tensors.iter().for_each(|tensor| writer.write(tensor.data.bytes().unwrap()).unwrap());
+        writer.finish().unwrap();
     }
 
     fn tokens(&self) -> Vec<u32> {
@@ -180,6 +189,15 @@ impl Case {
     fn output(&self) -> &str {
         self.fixture["output"].as_str().unwrap()
     }
+}
+
+/// The largest difference from a `summary` of `scripts/seeded_weights.py`, as a fraction of its range.
+pub fn distance(ours: &[f32], expected: &Value) -> f32 {
+    let theirs: Vec<f32> = from_value(expected["values"].clone()).expect("the outputs are not recorded yet");
+    let ours = ours.iter().step_by(expected["step"].as_u64().unwrap() as usize);
+    assert_eq!(ours.len(), theirs.len());
+    let largest = ours.zip(theirs).map(|(a, b)| (a - b).abs()).max_by(f32::total_cmp).unwrap();
+    largest / expected["range"].as_f64().unwrap() as f32
 }
 
 /// Writes a fixture's checkpoint into a folder.

@@ -3,6 +3,7 @@
 mod checkpoint;
 mod families;
 mod family;
+mod heads;
 mod importance;
 mod logits;
 mod mixes;

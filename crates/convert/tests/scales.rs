@@ -1,8 +1,6 @@
 //! The scales that NVFP4 and F8_E4M3 files keep beside their matrices.
 
-use std::{env, fs, path::Path};
-
-use oxherd_gguf::{DataType, Tensor, TensorData, TensorInfo, Writer};
+use oxherd_gguf::{DataType, Tensor, TensorData};
 use oxherd_quant::decode;
 
 use crate::{
@@ -56,16 +54,6 @@ fn take_out_scales(case: &mut Case) -> Vec<Tensor> {
     scales
 }
 
-/// Keeps the file for `scripts/check_with_llama_cpp.py`.
-fn keep(case: &Case, folder: &Path, name: &str) {
-    fs::create_dir_all(folder).unwrap();
-    let describe = |Tensor { name, data_type, shape, .. }| TensorInfo { name, data_type, shape };
-    let tensors = case.tensors.iter().cloned().map(describe).collect();
-    let mut writer = Writer::create(folder.join(name), &case.metadata, tensors).unwrap();
-    case.tensors.iter().for_each(|tensor| writer.write(tensor.data.bytes().unwrap()).unwrap());
-    writer.finish().unwrap();
-}
-
 #[test]
 fn every_architecture_applies_them() {
     let cpu = cpu();
@@ -74,9 +62,7 @@ fn every_architecture_applies_them() {
         let mut case = Case::new(&family, name);
         let scales = take_out_scales(&mut case);
         case.tensors.extend(scales);
-        if let Some(folder) = env::var_os("OXHERD_KEEP") {
-            keep(&case, &Path::new(&folder).join("scaled"), &format!("{family}.{name}.gguf"));
-        }
+        case.keep(&format!("scaled/{family}.{name}.gguf"));
         let error = case.error(&cpu, &case.model().unwrap_or_else(|error| panic!("{name}: {error}")));
         assert!(error < TOLERANCE, "{name} is off by {error} of the range");
     }

@@ -1,5 +1,7 @@
 //! The causal convolution along a sequence.
 
+use std::ops::Range;
+
 use oxherd_graph::Convolve;
 
 use crate::{
@@ -19,14 +21,7 @@ pub fn run<S: Simd>(step: &mut Step<S>, op: &Convolve, slots: &StatePages, x: Ma
     let bias = op.bias.map(|bias| step.weights.floats(bias));
     let count = taps.floats.len() / x.width;
     let (earlier, strips) = ((count - 1) * op.dilation, x.width.div_ceil(COLUMNS));
-    step.team.run(batch.sequences().len() * strips, |task, _| {
-        let (rows, columns) = (batch.sequence(task / strips), piece(task % strips, COLUMNS, x.width));
-        if rows.is_empty() {
-            return;
-        }
-        // SAFETY: no other sequence has this slot, and no other task these columns of it.
-        let history: &mut [f32] =
-            unsafe { slots.slot(batch, rows.start, earlier * columns.start..earlier * columns.end) };
+    let update = |rows: Range<usize>, columns: &Range<usize>, history: &mut [f32]| {
         // The sequence's rows, counted from the first that the slot holds.
         let width = columns.len();
         let fresh = |index: usize| &x.row(rows.start + index - earlier)[columns.clone()];
@@ -58,5 +53,11 @@ pub fn run<S: Simd>(step: &mut Step<S>, op: &Convolve, slots: &StatePages, x: Ma
         for index in kept..earlier {
             history[index * width..][..width].copy_from_slice(fresh(rows.len() + index));
         }
+    };
+    step.team.run(batch.sequences().len() * strips, |task, _| {
+        let columns = piece(task % strips, COLUMNS, x.width);
+        let items = earlier * columns.start..earlier * columns.end;
+        // SAFETY: no other sequence has this slot, and no other task these columns of it.
+        unsafe { slots.update(batch, task / strips, items, |rows, history| update(rows, &columns, history)) };
     });
 }

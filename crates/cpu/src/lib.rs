@@ -65,6 +65,11 @@ impl Cpu {
     pub fn threads(&self) -> usize {
         self.pool.threads
     }
+
+    /// The bytes of memory that the machine and this process's cgroup still allow, where that is known.
+    pub fn available_memory(&self) -> Option<u64> {
+        memory::available()
+    }
 }
 
 impl Device for Cpu {

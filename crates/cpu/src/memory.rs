@@ -66,6 +66,20 @@ impl Buffer {
         Disjoint { start, len: bytes.len() / size_of::<T>(), borrow: PhantomData }
     }
 
+    /// Gives the system back the memory of its pages that lie within these bytes.
+    pub fn discard(&mut self, bytes: Range<usize>) {
+        let size = region::page::size();
+        let start = (self.bytes.start + bytes.start).next_multiple_of(size);
+        let length = ((self.bytes.start + bytes.end) / size * size).saturating_sub(start);
+        #[cfg(unix)]
+        if let Some(map) = self.map.as_ref().filter(|_| length > 0) {
+            // SAFETY: `self` is borrowed exclusively, so nothing sees the bytes turn to zeros.
+            let _ = unsafe { map.unchecked_advise_range(memmap2::UncheckedAdvice::DontNeed, start, length) };
+        }
+        #[cfg(not(unix))]
+        let _ = length;
+    }
+
     /// The first `count` items. If it has fewer, the buffer is replaced and its contents are lost.
     pub fn at_least<T: Pod>(&mut self, count: usize) -> Result<&mut [T], Error> {
         if self.items::<T>().len() < count {

@@ -1,6 +1,6 @@
 //! The look-up by hashed n-grams.
 
-use std::iter;
+use std::{iter, ops::Range};
 
 use oxherd_graph::{Error, NGrams};
 
@@ -21,9 +21,7 @@ pub fn run<S: Simd>(
 ) -> Result<(), Error> {
     let (batch, weights, heads) = (step.batch, step.weights, op.heads.len());
     let picked: &mut [usize] = workspace.at_least(step.row_count() * heads)?;
-    for rows in batch.sequences().filter(|rows| !rows.is_empty()) {
-        // SAFETY: only this thread is at work, on one slot at a time.
-        let earlier: &mut [u32] = unsafe { slots.slot(batch, rows.start, 0..op.earlier()) };
+    let mut update = |rows: Range<usize>, earlier: &mut [u32]| {
         for row in rows {
             let token = op.token(&batch.rows()[row]);
             if batch.rows()[row].place == 0 {
@@ -41,6 +39,10 @@ pub fn run<S: Simd>(
                 earlier[0] = token;
             }
         }
+    };
+    for sequence in 0..batch.sequences().len() {
+        // SAFETY: only this thread is at work, on one slot at a time.
+        unsafe { slots.update(batch, sequence, 0..op.earlier(), &mut update) };
     }
 
     // The table may be far larger than memory. A chunk for each look-up lets their page faults overlap.

@@ -3,8 +3,8 @@
 use std::{ops::Range, sync::Arc};
 
 use oxherd_graph::{
-    Attention, Batch, Error, Graph, GraphId, Indexer, Input, Network, Node, Op, Plan, PoolId, Program,
-    Progress, Rows, StateId, StateShape, ValueId,
+    Attention, Batch, Error, Graph, GraphId, Indexer, Input, Network, Node, Op, PageMemory, Plan, PoolId,
+    Program, Progress, Rows, StateId, StateShape, ValueId,
 };
 
 use crate::{
@@ -53,7 +53,7 @@ impl<S: Simd> CpuProgram<S> {
             .max(attention::scratch_size(&network));
         let scratch = (0..cpu.pool.size()).map(|_| Buffer::sparse(scratch_size)).collect::<Result<_, _>>()?;
         let memory = OpMemory {
-            states: States::new(&network),
+            states: States::new(&network, S::FUSED),
             linear: linear::Workspace::default(),
             attention: attention::Workspace::new()?,
             experts: experts::Workspace::default(),
@@ -92,6 +92,10 @@ impl<S: Simd> Program for CpuProgram<S> {
 
     fn output(&self, index: usize) -> &[f32] {
         &self.values.items()[self.outputs[index].clone()]
+    }
+
+    fn pages(&mut self) -> &mut dyn PageMemory {
+        &mut self.memory.states
     }
 }
 
@@ -229,6 +233,9 @@ fn run_node<S: Simd>(
                 }
             }
         }),
+        Op::Carried => {
+            fill_rows!(|row, output| output.copy_from_slice(batch.carried(batch.row_index(rows, row))))
+        }
         Op::Norm(ref norm) => {
             fill_rows!(|row, output| rowwise::normalize(s, norm, weights, input(0).row(row), output))
         }

@@ -44,27 +44,25 @@ fn run_strips<S: Simd, const V: usize>(
     let Heads { count, key_width, value_width } = op.heads;
     let per_head = value_width.div_ceil(V * LANES);
     step.team.run(batch.sequences().len() * count * per_head, |task, scratch| {
-        let (rows, index) = (batch.sequence(task / (count * per_head)), task % (count * per_head));
-        if rows.is_empty() {
-            return;
-        }
-        // SAFETY: no other sequence has this slot, and no other task this strip of it.
-        let state =
-            unsafe { slots.slot(batch, rows.start, index * key_width * V..(index + 1) * key_width * V) };
+        let (sequence, index) = (task / (count * per_head), task % (count * per_head));
         let (head, columns) = (index / per_head, piece(index % per_head, V * LANES, value_width));
         let columns = head * value_width + columns.start..head * value_width + columns.end;
         let strip = Strip { s, op, weights, inputs, head, columns };
-        let (state, decays) = (state.as_chunks_mut::<V>().0, &mut scratch.items_mut()[..key_width]);
-        vectorized!(s, {
-            for row in rows {
-                let results = strip.step(row, state, decays);
-                // SAFETY: no other task has these columns of this row.
-                let cells = unsafe { output.cells(row, strip.columns.clone()) };
-                for (result, cells) in results.into_iter().zip(cells.chunks_mut(LANES)) {
-                    s.store_some(result, cells);
+        let decays = &mut scratch.items_mut()[..key_width];
+        let update = |rows: Range<usize>, state: &mut [Lanes]| {
+            vectorized!(s, {
+                for row in rows {
+                    let results = strip.step(row, state.as_chunks_mut::<V>().0, decays);
+                    // SAFETY: no other task has these columns of this row.
+                    let cells = unsafe { output.cells(row, strip.columns.clone()) };
+                    for (result, cells) in results.into_iter().zip(cells.chunks_mut(LANES)) {
+                        s.store_some(result, cells);
+                    }
                 }
-            }
-        });
+            });
+        };
+        // SAFETY: no other sequence has this slot, and no other task this strip of it.
+        unsafe { slots.update(batch, sequence, index * key_width * V..(index + 1) * key_width * V, update) };
     });
 }
 

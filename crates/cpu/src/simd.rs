@@ -40,6 +40,8 @@ pub trait Simd: Copy + Send + Sync + 'static {
     /// Weight codes in the form that [`dot`](Self::dot) wants.
     type Codes: Copy;
 
+    /// Whether [`mul_add`](Self::mul_add) rounds once.
+    const FUSED: bool = true;
     /// How many vectors a kernel can accumulate in without spilling registers.
     const ACCUMULATORS: usize;
     /// How many bytes ahead of its reads a loop over weights prefetches. Left to itself, the

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use oxherd_graph::{Batch, Error, Network, PoolId, StateId, StateShape};
+use oxherd_graph::{Batch, Error, Network, PageMemory, PoolId, StateId, StateShape};
 
 use crate::{
     attention::CacheLayout,
@@ -22,6 +22,9 @@ pub struct States {
     pools: Vec<Pages>,
     /// For each state, its pool and its bytes in each page.
     parts: Vec<(PoolId, Range<usize>)>,
+    shapes: Vec<StateShape>,
+    /// Whether the instruction set fuses its multiply-adds, as all that give the same bits do.
+    fused: bool,
 }
 
 #[derive(Default)]
@@ -33,8 +36,16 @@ struct Pages {
     starts: Vec<(usize, usize)>,
 }
 
+impl Pages {
+    /// A page's slab, and its bytes there.
+    fn locate(&self, page: u32) -> (usize, Range<usize>) {
+        let (slab, start) = self.starts[page as usize];
+        (slab, start..start + self.page_size)
+    }
+}
+
 impl States {
-    pub fn new(network: &Network) -> Self {
+    pub fn new(network: &Network, fused: bool) -> Self {
         let mut pools: Vec<Pages> = network.pools().iter().map(|_| Pages::default()).collect();
         let parts = network.states().iter().map(|state| {
             let size = match state.shape {
@@ -46,7 +57,8 @@ impl States {
             pools[state.pool.0].page_size += size.next_multiple_of(CACHE_LINE);
             (state.pool, start..start + size)
         });
-        Self { parts: parts.collect(), pools }
+        let shapes = network.states().iter().map(|state| state.shape).collect();
+        Self { parts: parts.collect(), pools, shapes, fused }
     }
 
     pub fn reserve(&mut self, pool: PoolId, count: usize) -> Result<(), Error> {
@@ -71,6 +83,50 @@ impl States {
     }
 }
 
+impl PageMemory for States {
+    fn page_size(&self, pool: PoolId) -> usize {
+        self.pools[pool.0].page_size
+    }
+
+    fn copy(&mut self, pool: PoolId, from: u32, to: u32) {
+        let pages = &mut self.pools[pool.0];
+        let ((source, from), (target, to)) = (pages.locate(from), pages.locate(to));
+        match pages.slabs.get_disjoint_mut([source, target]) {
+            Ok([source, target]) => target.items_mut::<u8>()[to].copy_from_slice(&source.items()[from]),
+            Err(_) => pages.slabs[source].items_mut::<u8>().copy_within(from, to.start),
+        }
+    }
+
+    fn discard(&mut self, pool: PoolId, page: u32) {
+        let (slab, bytes) = self.pools[pool.0].locate(page);
+        self.pools[pool.0].slabs[slab].discard(bytes);
+    }
+
+    /// The number changes whenever a page's layout or any kernel's rounding does.
+    fn format(&self) -> String {
+        format!("cpu 1{}", if self.fused { "" } else { ", unfused" })
+    }
+
+    fn export(&self, pool: PoolId, page: u32, places: usize, bytes: &mut Vec<u8>) {
+        let (slab, range) = self.pools[pool.0].locate(page);
+        self.pools[pool.0].slabs[slab].items()[range].clone_into(bytes);
+        for ((_, part), shape) in self.parts.iter().zip(&self.shapes).filter(|((id, _), _)| *id == pool) {
+            if let StateShape::Cache(cache) = *shape {
+                CacheLayout::new(cache).clear_from(places, &mut bytes[part.clone()]);
+            }
+        }
+    }
+
+    fn import(&mut self, pool: PoolId, page: u32, bytes: &[u8]) -> Result<(), Error> {
+        let (slab, range) = self.pools[pool.0].locate(page);
+        if bytes.len() != range.len() {
+            return Err(Error::PageSize);
+        }
+        self.pools[pool.0].slabs[slab].items_mut()[range].copy_from_slice(bytes);
+        Ok(())
+    }
+}
+
 /// One state's part of every page, borrowed exclusively for one op.
 pub struct StatePages<'a> {
     pub pool: PoolId,
@@ -86,17 +142,29 @@ impl StatePages<'_> {
         unsafe { self.pages.slabs[slab].share(start + self.bytes.start..start + self.bytes.end) }
     }
 
-    /// Part of the slot of the sequence whose rows start at `row`, zeroed if the sequence is new.
+    /// Has `update` take part of a sequence's slot through its rows. It is zeroed first if the sequence is
+    /// new, and goes on in a further page for each row of a draft.
     ///
     /// # Safety
-    /// As for [`Disjoint::part`].
-    #[expect(clippy::mut_from_ref)]
-    pub unsafe fn slot<T: bytemuck::Pod>(&self, batch: &Batch, row: usize, items: Range<usize>) -> &mut [T] {
-        // SAFETY: passed on to the caller.
-        let items = unsafe { self.page(batch.table(row, self.pool)[0]).part(items) };
-        if batch.rows()[row].place == 0 {
-            bytemuck::fill_zeroes(items);
+    /// As for [`Disjoint::part`], in every page of the sequence's table.
+    pub unsafe fn update<T: bytemuck::Pod>(
+        &self,
+        batch: &Batch,
+        sequence: usize,
+        items: Range<usize>,
+        mut update: impl FnMut(Range<usize>, &mut [T]),
+    ) {
+        let mut before: Option<&[T]> = None;
+        for (stage, rows) in batch.stages(sequence).enumerate() {
+            // SAFETY: passed on to the caller. The batch's check found that the pages differ.
+            let items = unsafe { self.page(batch.table(rows.start, self.pool)[stage]).part(items.clone()) };
+            match before {
+                Some(before) => items.copy_from_slice(before),
+                None if batch.rows()[rows.start].place == 0 => bytemuck::fill_zeroes(items),
+                None => {}
+            }
+            update(rows, items);
+            before = Some(items);
         }
-        items
     }
 }

@@ -1,5 +1,9 @@
 //! The step: runs in, chunks through the device, logits out.
 
+mod head;
+mod memory;
+mod saved;
+
 use std::{
     collections::HashSet,
     num::NonZeroUsize,
@@ -7,8 +11,12 @@ use std::{
     sync::Arc,
 };
 
-use oxherd_graph::{AXES, Batch, Device, Graph, GraphId, Input, Network, Op, Pool, Program, Progress, Row};
+use oxherd_graph::{
+    AXES, Batch, CARRIED, DRAFT, Device, Graph, GraphId, Input, Network, Op, Pool, PoolId, Program, Progress,
+    Row,
+};
 
+use self::head::Head;
 use crate::{
     Error, Inputs, Piece, Run, SequenceId, check_context, check_tokens, pages::Pages, sequences::Sequences,
 };
@@ -57,6 +65,18 @@ impl Embedding {
         }
     }
 
+    /// The pages of one pool that these runs need.
+    fn growth<'a>(
+        self,
+        sequences: &Sequences,
+        pool: usize,
+        runs: impl Iterator<Item = Run<'a>>,
+        chunk: usize,
+    ) -> usize {
+        runs.map(|run| sequences.growth(pool, run.sequence, [self.rows(run.inputs) as u32, run.draft], chunk))
+            .sum()
+    }
+
     fn check(self, inputs: Inputs) -> Result<(), Error> {
         match inputs {
             Inputs::Tokens(tokens) => check_tokens(tokens, self.vocabulary),
@@ -77,8 +97,10 @@ impl Embedding {
 /// The rows of one run that are in the batch.
 struct Part {
     run: usize,
+    sequence: SequenceId,
     places: Range<u32>,
     wanted: usize,
+    draft: usize,
 }
 
 /// A compiled network and its sequences.
@@ -90,6 +112,7 @@ pub struct Engine {
     /// The output index and the width of the logits, and of each tap.
     logits: (usize, usize),
     taps: Vec<(usize, usize)>,
+    head: Option<Head>,
     context: u32,
     chunk: usize,
     /// Whether the graph's layers take turns in one cache, so that no run can build on another.
@@ -118,7 +141,8 @@ impl Engine {
     ) -> Result<Self, Error> {
         let graph = find_graph(&network, options.graph)?;
         for index in 0..network.graphs().len() {
-            let kept = if index == graph.0 { &[options.output][..] } else { &[] };
+            let is_run = index == graph.0 || network.graphs()[index].name == DRAFT;
+            let kept = if is_run { &[options.output, CARRIED][..] } else { &[] };
             network.keep_outputs(GraphId(index), kept);
         }
         let logits = network.graphs()[graph.0].output(options.output);
@@ -128,18 +152,24 @@ impl Engine {
         let network = Arc::new(network.optimize());
         let nodes = &network.graphs()[graph.0];
         let with_width = |output: usize| (output, nodes.value(nodes.outputs[output].value).width);
+        let mut program = device.compile(Arc::clone(&network), progress)?;
+        let pools = network.pools().iter().enumerate();
+        let pools =
+            pools.map(|(id, &pool)| Pages::new(pool, program.pages().page_size(PoolId(id)))).collect();
+        let head = Head::of(&network, nodes, options.output);
         Ok(Self {
             graph,
+            head,
             embedding: Embedding::of(&network, graph)?,
             logits: with_width(logits),
             taps: taps.into_iter().map(with_width).collect(),
             context: options.context,
             chunk: options.chunk.get(),
             overwrites: overwrites(nodes),
-            sequences: Sequences::new(network.pools()),
+            sequences: Sequences::new(pools, head.map_or(0, |head| head.width)),
             batch: Batch::default(),
             parts: Vec::new(),
-            program: device.compile(Arc::clone(&network), progress)?,
+            program,
             network,
         })
     }
@@ -154,14 +184,30 @@ impl Engine {
         self.context
     }
 
-    /// The number of pages that sequences hold, over all pools.
-    pub fn pages_used(&self) -> usize {
-        self.sequences.pages_used()
+    /// The most rows that the device gets at once.
+    pub fn chunk(&self) -> usize {
+        self.chunk
+    }
+
+    /// Whether it has recurrent state, which a draft needs a copy of for each row.
+    pub fn is_recurrent(&self) -> bool {
+        self.network.pools().contains(&Pool::Slot)
+    }
+
+    /// Whether a sequence can always be rewound to any length: it has no window and no recurrent state.
+    pub fn rewinds_freely(&self) -> bool {
+        !self.is_recurrent()
+            && !self.network.pools().iter().any(|pool| matches!(pool, Pool::Paged { window: Some(_) }))
     }
 
     /// Starts an empty sequence.
     pub fn create(&mut self) -> SequenceId {
         self.sequences.create()
+    }
+
+    /// Starts a sequence as a copy of another. They share their pages until one of them writes to one.
+    pub fn fork(&mut self, sequence: SequenceId) -> Result<SequenceId, Error> {
+        self.sequences.fork(sequence)
     }
 
     /// Ends a sequence. Its pages go to later ones.
@@ -176,10 +222,15 @@ impl Engine {
 
     /// Cuts a sequence back to `length` places.
     ///
-    /// Zero always works. Recurrent state goes back nowhere else, and a window only as far as it
-    /// still has pages; both refuse with [`Error::Rewind`].
+    /// Zero always works, and so does any length within the last step's draft. Recurrent state goes back
+    /// nowhere else, and a window only as far as it still has pages; both refuse with [`Error::Rewind`].
     pub fn rewind(&mut self, sequence: SequenceId, length: u32) -> Result<(), Error> {
         self.sequences.rewind(sequence, length)
+    }
+
+    /// Whether [`rewind`](Self::rewind) would work.
+    pub fn can_rewind(&self, sequence: SequenceId, length: u32) -> bool {
+        self.sequences.get(sequence).is_ok_and(|sequence| self.sequences.can_rewind(sequence, length))
     }
 
     /// Cuts a sequence back to `length` places if it can be, else to none, and returns its new length.
@@ -198,8 +249,10 @@ impl Engine {
             return Err(Error::Begun);
         }
         let places = embedding.rows(inputs) as u32;
-        let needed =
-            |_: &_, pages: &Pages| if pages.pool == Pool::Encoder { pages.entries(places) } else { 0 };
+        let needed = |sequences: &Sequences, pool: usize| {
+            let pages = &sequences.pools()[pool];
+            if pages.pool == Pool::Encoder { pages.entries(places) } else { 0 }
+        };
         self.sequences.provide(needed, |pool, size| self.program.reserve(pool, size))?;
 
         self.batch.clear();
@@ -232,7 +285,7 @@ impl Engine {
         let result = self.run_chunks(runs.clone(), &mut receive);
         for run in runs {
             match result {
-                Ok(()) => self.sequences.settle(run.sequence),
+                Ok(()) => self.sequences.settle(run.sequence, run.draft),
                 Err(_) => self.sequences.abandon(run.sequence),
             }
         }
@@ -240,24 +293,30 @@ impl Engine {
     }
 
     /// Checks that a step could take this run.
-    pub(crate) fn check(&self, run: Run) -> Result<(), Error> {
+    fn check(&self, run: Run) -> Result<(), Error> {
         let sequence = self.sequences.get(run.sequence)?;
         if sequence.lost {
             return Err(Error::StateLost);
         }
-        if self.is_whole(run) && sequence.length > 0 {
+        if (self.overwrites || !run.causal) && sequence.length > 0 {
             return Err(Error::Begun);
         }
-        if !run.causal && self.network.pools().contains(&Pool::Slot) {
+        if !run.causal && self.is_recurrent() {
             return Err(Error::Recurrent);
         }
         check_context(sequence.length as usize + self.embedding.rows(run.inputs), self.context)?;
-        self.embedding.check(run.inputs)
+        self.embedding.check(run.inputs)?;
+        if run.draft as usize >= self.embedding.rows(run.inputs) { Err(Error::Draft) } else { Ok(()) }
+    }
+
+    /// Checks that there are tokens, and that each has an embedding.
+    pub(crate) fn check_tokens(&self, tokens: &[u32]) -> Result<(), Error> {
+        self.embedding.check(Inputs::Tokens(tokens))
     }
 
     /// Whether all of a run's rows must be in one batch.
     fn is_whole(&self, run: Run) -> bool {
-        self.overwrites || !run.causal
+        self.overwrites || !run.causal || run.draft > 0
     }
 
     fn prepare<'a>(&mut self, runs: impl Iterator<Item = Run<'a>> + Clone) -> Result<(), Error> {
@@ -271,11 +330,13 @@ impl Engine {
         let embedding = self.embedding;
         let whole = runs.clone().filter(|&run| self.is_whole(run));
         let chunk = whole.map(|run| embedding.rows(run.inputs)).fold(self.chunk, usize::max);
-        let needed = |sequences: &Sequences, pages: &Pages| {
-            let rows = |run: Run| embedding.rows(run.inputs) as u32;
-            runs.clone().map(|run| sequences.growth(pages, run.sequence, rows(run), chunk)).sum()
-        };
-        Ok(self.sequences.provide(needed, |pool, size| self.program.reserve(pool, size))?)
+        runs.clone().for_each(|run| self.sequences.confirm(run.sequence));
+        let needed = |sequences: &Sequences, pool| embedding.growth(sequences, pool, runs.clone(), chunk);
+        self.sequences.provide(needed, |pool, size| self.program.reserve(pool, size))?;
+        for run in runs {
+            self.sequences.unshare(run.sequence, |pool, from, to| self.program.pages().copy(pool, from, to));
+        }
+        Ok(())
     }
 
     fn run_chunks<'a>(
@@ -305,10 +366,11 @@ impl Engine {
     }
 
     fn add_part(&mut self, index: usize, run: Run, rows: Range<usize>) {
-        let sequence = self.sequences.advance(run.sequence, rows.len() as u32);
+        let sequence = self.sequences.advance(run.sequence, rows.len() as u32, run.draft);
         let places = sequence.reached - rows.len() as u32..sequence.reached;
         self.batch.add_sequence(&sequence.tables, sequence.encoded);
-        let wanted_rows = run.wanted.rows(self.embedding.rows(run.inputs));
+        self.batch.set_draft(run.draft as usize);
+        let wanted_rows = run.wanted.rows(self.embedding.rows(run.inputs), run.draft as usize);
         let wanted = rows.end.min(wanted_rows.end).saturating_sub(rows.start.max(wanted_rows.start));
         for (row, place) in rows.zip(places.clone()) {
             let input = self.embedding.input(run.inputs, row, &mut self.batch);
@@ -318,22 +380,29 @@ impl Engine {
                 Row { position: [position.cast_signed(); AXES], keys, ..Row::causal(input, place) };
             self.batch.add_row(described, wanted_rows.contains(&row));
         }
-        self.parts.push(Part { run: index, places, wanted });
+        self.parts.push(Part {
+            run: index,
+            sequence: run.sequence,
+            places,
+            wanted,
+            draft: run.draft as usize,
+        });
     }
 
     fn flush(&mut self, receive: &mut dyn FnMut(Piece) -> ControlFlow<()>) -> Result<(), Error> {
         self.program.run(self.graph, &self.batch)?;
-        self.batch.clear();
         let (program, taps) = (&*self.program, &self.taps[..]);
         let (mut rest, mut first_row) = (program.output(self.logits.0), 0);
-        for Part { run, places, wanted } in self.parts.drain(..) {
+        for &Part { run, ref places, wanted, .. } in &self.parts {
             let (logits, later) = rest.split_at(wanted * self.logits.1);
-            let rows = places.len();
-            if receive(Piece { run, places, logits, first_row, taps, program }).is_break() {
+            if receive(Piece { run, places: places.clone(), logits, first_row, taps, program }).is_break() {
                 return Err(Error::Cancelled);
             }
-            (rest, first_row) = (later, first_row + rows);
+            (rest, first_row) = (later, first_row + places.len());
         }
+        self.follow()?;
+        self.batch.clear();
+        self.parts.clear();
         Ok(())
     }
 }

@@ -53,6 +53,39 @@ pub enum Error {
     /// An interrupted step had already overwritten the sequence's recurrent state.
     #[error("an interrupted step overwrote the sequence's recurrent state; rewind it to 0 and feed it again")]
     StateLost,
+    /// A run's draft is all of its rows.
+    #[error("a draft must follow at least one row that is certain")]
+    Draft,
+    /// A request would not fit the memory budget even alone.
+    #[error("{needed} tokens need {} MiB of cache, and the budget is {} MiB, which holds {capacity}; \
+             use fewer tokens or a smaller cache type", bytes.div_ceil(1 << 20), budget >> 20)]
+    Memory {
+        /// The length that the sequence would have.
+        needed: usize,
+        /// The memory that it would take.
+        bytes: usize,
+        /// The memory that there is.
+        budget: usize,
+        /// The longest sequence that fits in it.
+        capacity: u32,
+    },
+    /// A context shift would have to keep too much.
+    #[error("a shift cannot keep {keep} tokens of a context of {context}; keep at most half")]
+    Keep {
+        /// The tokens at the start that were to stay.
+        keep: usize,
+        /// The context.
+        context: u32,
+    },
+    /// The step that a request was in failed, for all its requests.
+    #[error(transparent)]
+    Step(std::sync::Arc<Self>),
+    /// Saved state, or stored n-grams, could not be read or written.
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
+    /// Saved state, or stored n-grams, are not what they should be.
+    #[error("{0}")]
+    Saved(String),
     /// The caller's callback stopped a step.
     #[error("cancelled")]
     Cancelled,

@@ -22,7 +22,7 @@ pub enum Wanted {
     None,
     /// The first, where an encoder sums up its input.
     First,
-    /// The last, to sample from.
+    /// The last before any draft, and the draft: those to sample from.
     Last,
     /// The row of this index in the run, and all after it.
     From(usize),
@@ -31,11 +31,11 @@ pub enum Wanted {
 }
 
 impl Wanted {
-    pub(crate) fn rows(self, total: usize) -> Range<usize> {
+    pub(crate) fn rows(self, total: usize, draft: usize) -> Range<usize> {
         match self {
             Self::None => 0..0,
             Self::First => 0..1,
-            Self::Last => total - 1..total,
+            Self::Last => total - 1 - draft..total,
             Self::From(first) => first.min(total)..total,
             Self::All => 0..total,
         }
@@ -65,12 +65,15 @@ pub struct Run<'a> {
     pub causal: bool,
     /// By default there is none, and a row's position is its place.
     pub gap: Gap,
+    /// How many of its last rows are a draft. Until the next step, the sequence can be rewound to before any
+    /// of them, in every kind of model. A run with a draft is never cut.
+    pub draft: u32,
 }
 
 impl<'a> Run<'a> {
     /// A causal run.
     pub fn new(sequence: SequenceId, inputs: Inputs<'a>, wanted: Wanted) -> Self {
-        Self { sequence, inputs, wanted, causal: true, gap: Gap::default() }
+        Self { sequence, inputs, wanted, causal: true, gap: Gap::default(), draft: 0 }
     }
 
     /// A causal run of tokens.

@@ -17,11 +17,13 @@ pub struct SequenceId {
     generation: u64,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Sequence {
     generation: u64,
     /// Its length before the step in progress.
     pub length: u32,
+    /// Its length without the last step's draft. A slot's table has a page for each length from here on.
+    pub certain: u32,
     /// Its length with the rows that the step in progress has taken.
     pub reached: u32,
     /// The places of encoder output.
@@ -30,6 +32,8 @@ pub struct Sequence {
     pub lost: bool,
     /// One for each pool.
     pub tables: Vec<Vec<u32>>,
+    /// For a draft head, the states of its last rows, as far as they are known.
+    pub carried: Vec<f32>,
 }
 
 #[derive(Debug)]
@@ -37,6 +41,7 @@ pub struct Sequences {
     pools: Vec<Pages>,
     sequences: Vec<Sequence>,
     vacant: Vec<usize>,
+    carried_width: usize,
 }
 
 /// The pools that grow with a sequence's own rows, each with that sequence's table.
@@ -48,15 +53,22 @@ fn growing<'a>(
 }
 
 impl Sequences {
-    pub fn new(pools: &[Pool]) -> Self {
-        Self { pools: pools.iter().copied().map(Pages::new).collect(), sequences: vec![], vacant: vec![] }
+    pub fn new(pools: Vec<Pages>, carried_width: usize) -> Self {
+        Self { pools, sequences: Vec::new(), vacant: Vec::new(), carried_width }
+    }
+
+    pub fn pools(&self) -> &[Pages] {
+        &self.pools
+    }
+
+    pub fn pools_mut(&mut self) -> &mut [Pages] {
+        &mut self.pools
     }
 
     pub fn create(&mut self) -> SequenceId {
         let index = self.vacant.pop().unwrap_or_else(|| {
             let tables = vec![Vec::new(); self.pools.len()];
-            let sequence = Sequence { generation: 0, length: 0, reached: 0, encoded: 0, lost: false, tables };
-            self.sequences.push(sequence);
+            self.sequences.push(Sequence { tables, ..Sequence::default() });
             self.sequences.len() - 1
         });
         SequenceId { index, generation: self.sequences[index].generation }
@@ -75,14 +87,41 @@ impl Sequences {
         Ok(())
     }
 
+    /// A new sequence that shares all of another's pages.
+    pub fn fork(&mut self, id: SequenceId) -> Result<SequenceId, Error> {
+        let (original, fork) = (self.get(id)?.clone(), self.create());
+        self.pools.iter_mut().zip(&original.tables).for_each(|(pages, table)| pages.share(table));
+        self.sequences[fork.index] = Sequence { generation: fork.generation, ..original };
+        Ok(fork)
+    }
+
+    /// A new sequence of this length, with a page from those provided for all that its next row sees.
+    pub fn create_filled(&mut self, length: u32) -> SequenceId {
+        let id = self.create();
+        let sequence = &mut self.sequences[id.index];
+        (sequence.length, sequence.certain, sequence.reached) = (length, length, length);
+        for (pages, table) in growing(&mut self.pools, &mut sequence.tables) {
+            table.resize(pages.behind(length), NO_PAGE);
+            pages.cover(table, pages.entries(length));
+        }
+        id
+    }
+
+    /// Whether a sequence still has the state for this length.
+    pub fn can_rewind(&self, sequence: &Sequence, target: u32) -> bool {
+        let intact = |(pages, table): (&Pages, &Vec<u32>)| match pages.pool {
+            Pool::Slot => target == 0 || (target >= sequence.certain && !sequence.lost),
+            Pool::Paged { window: Some(_) } => {
+                !table[pages.behind(target)..pages.entries(target)].contains(&NO_PAGE)
+            }
+            Pool::Paged { window: None } | Pool::Encoder => true,
+        };
+        target <= sequence.length && self.pools.iter().zip(&sequence.tables).all(intact)
+    }
+
     pub fn rewind(&mut self, id: SequenceId, target: u32) -> Result<(), Error> {
         let sequence = self.get(id)?;
-        let intact = |(pages, table): (&Pages, &Vec<u32>)| match pages.pool {
-            Pool::Slot => target == 0 || (target == sequence.length && !sequence.lost),
-            Pool::Paged { .. } => !table[pages.behind(target)..pages.entries(target)].contains(&NO_PAGE),
-            Pool::Encoder => true,
-        };
-        if target > sequence.length || !self.pools.iter().zip(&sequence.tables).all(intact) {
+        if !self.can_rewind(sequence, target) {
             return Err(Error::Rewind { length: sequence.length, target });
         }
         self.sequences[id.index].lost = false;
@@ -90,44 +129,82 @@ impl Sequences {
         Ok(())
     }
 
+    /// Keeps the last step's draft for good.
+    pub fn confirm(&mut self, id: SequenceId) {
+        let Sequence { length, certain, .. } = self.sequences[id.index];
+        if certain < length {
+            self.cut(id, length);
+        }
+    }
+
+    /// Gives a sequence its own copy of each shared page that its next row writes.
+    pub fn unshare(&mut self, id: SequenceId, mut copy: impl FnMut(PoolId, u32, u32)) {
+        let Sequence { length, tables, .. } = &mut self.sequences[id.index];
+        for (index, (pages, table)) in self.pools.iter_mut().zip(tables).enumerate() {
+            if let Some(entry) = pages.shared_entry(table, *length).filter(|_| pages.pool != Pool::Encoder) {
+                let own = pages.take();
+                copy(PoolId(index), table[entry], own);
+                pages.release(&mut table[entry..=entry]);
+                table[entry] = own;
+            }
+        }
+    }
+
     /// Has `commit` grow each pool until it has the free pages that `needed` asks of it.
     pub fn provide<E>(
         &mut self,
-        needed: impl Fn(&Self, &Pages) -> usize,
+        needed: impl Fn(&Self, usize) -> usize,
         mut commit: impl FnMut(PoolId, usize) -> Result<(), E>,
     ) -> Result<(), E> {
         for index in 0..self.pools.len() {
-            let count = needed(self, &self.pools[index]);
+            let count = needed(self, index);
             self.pools[index].provide(count, |size| commit(PoolId(index), size))?;
         }
         Ok(())
     }
 
-    /// The pages of one pool that a step needs, to add `rows` to a sequence.
-    pub fn growth(&self, pages: &Pages, id: SequenceId, rows: u32, chunk: usize) -> usize {
-        let length = self.sequences[id.index].length;
-        if pages.pool == Pool::Encoder { 0 } else { pages.growth(length..length + rows, chunk) }
+    /// The pages of one pool that a step needs, to add `rows` to a sequence, `draft` of them as a draft.
+    pub fn growth(&self, pool: usize, id: SequenceId, [rows, draft]: [u32; 2], chunk: usize) -> usize {
+        let (pages, Sequence { length, tables, .. }) = (&self.pools[pool], &self.sequences[id.index]);
+        let added = pages.growth(*length..length + rows, chunk)
+            + usize::from(pages.shared_entry(&tables[pool], *length).is_some());
+        match pages.pool {
+            Pool::Paged { .. } => added,
+            Pool::Slot => added + draft as usize,
+            Pool::Encoder => 0,
+        }
     }
 
-    /// Gives a sequence the pages for its next `rows`.
-    pub fn advance(&mut self, id: SequenceId, rows: u32) -> &Sequence {
+    /// Gives a sequence the pages for its next `rows`, `draft` of them as a draft.
+    pub fn advance(&mut self, id: SequenceId, rows: u32, draft: u32) -> &Sequence {
         let sequence = &mut self.sequences[id.index];
         for (pages, table) in growing(&mut self.pools, &mut sequence.tables) {
             // Pages from before this step stay until it settles, since a failure goes back to them.
             let passed = pages.entries(sequence.length)..pages.behind(sequence.reached);
             pages.release(table.get_mut(passed).unwrap_or_default());
-            pages.cover(table, sequence.reached + rows);
+            let stages = if pages.pool == Pool::Slot { draft as usize } else { 0 };
+            pages.cover(table, pages.entries(sequence.reached + rows) + stages);
         }
         sequence.reached += rows;
         sequence
     }
 
-    /// Keeps the rows that the step added.
-    pub fn settle(&mut self, id: SequenceId) {
+    /// Gives a sequence the pages for `rows` more, but not the rows, until it is [`abandon`](Self::abandon)ed.
+    pub fn lend(&mut self, id: SequenceId, rows: u32) {
+        self.advance(id, rows, 0);
+        self.sequences[id.index].reached -= rows;
+    }
+
+    pub fn carried(&mut self, id: SequenceId) -> &mut Vec<f32> {
+        &mut self.sequences[id.index].carried
+    }
+
+    /// Keeps the rows that the step added. The last `draft` can still be taken back.
+    pub fn settle(&mut self, id: SequenceId, draft: u32) {
         let sequence = &mut self.sequences[id.index];
-        sequence.length = sequence.reached;
+        (sequence.length, sequence.certain) = (sequence.reached, sequence.reached - draft);
         for (pages, table) in growing(&mut self.pools, &mut sequence.tables) {
-            pages.release(&mut table[..pages.behind(sequence.length)]);
+            pages.release(&mut table[..pages.behind(sequence.certain)]);
         }
     }
 
@@ -148,7 +225,7 @@ impl Sequences {
         for (pages, table) in self.pools.iter_mut().zip(&mut sequence.tables) {
             if pages.pool == Pool::Encoder {
                 pages.truncate(table, places);
-                pages.cover(table, places);
+                pages.cover(table, pages.entries(places));
             }
         }
         sequence
@@ -160,8 +237,15 @@ impl Sequences {
 
     fn cut(&mut self, id: SequenceId, length: u32) {
         let sequence = &mut self.sequences[id.index];
-        (sequence.length, sequence.reached) = (length, length);
-        growing(&mut self.pools, &mut sequence.tables)
-            .for_each(|(pages, table)| pages.truncate(table, length));
+        for (pages, table) in growing(&mut self.pools, &mut sequence.tables) {
+            if pages.pool == Pool::Slot && length > 0 {
+                table.swap(0, (length - sequence.certain) as usize);
+            }
+            pages.truncate(table, length);
+            pages.release(&mut table[..pages.behind(length)]);
+        }
+        let dropped = (sequence.reached - length) as usize * self.carried_width;
+        sequence.carried.truncate(sequence.carried.len().saturating_sub(dropped));
+        (sequence.length, sequence.certain, sequence.reached) = (length, length, length);
     }
 }

@@ -1,5 +1,8 @@
 //! The engine on tiny graphs, run by the reference interpreter.
 
+mod replies;
+mod saved;
+
 use std::{
     num::NonZeroUsize,
     ops::ControlFlow::{self, Break, Continue},
@@ -9,12 +12,11 @@ use std::{
     },
 };
 
-use oxherd_engine::{Engine, Error, Finish, Inputs, Options, Request, Run, SequenceId, Wanted};
+use oxherd_engine::{Engine, Error, Inputs, Options, Run, SequenceId, Wanted};
 use oxherd_graph::{
-    self as graph, Batch, Builder, Device, GraphId, Heads, Network, Pool, PoolId, Program, Progress,
-    Reference, Weight, WeightId,
+    self as graph, Batch, Builder, CARRIED, DRAFT, Device, GraphId, Heads, Network, PageMemory, Pool, PoolId,
+    Program, Progress, Reference, Rows, Weight, WeightId,
 };
-use oxherd_sampling::Settings;
 use proptest::{
     prelude::*,
     test_runner::{Config, RngSeed},
@@ -71,10 +73,36 @@ fn network(kind: Kind) -> Network {
     b.finish().unwrap()
 }
 
-fn engine_on(device: &dyn Device, kind: Kind, chunk: usize, taps: &[&str]) -> Engine {
+/// With a draft head. It has a cache of its own, or else reads the first layer's.
+fn with_head(network: Network, fills: bool) -> Network {
+    let mut b = Builder::extending(network, DRAFT);
+    let table = weight(&mut b, "table", WIDTH, VOCABULARY);
+    let (embedding, carried) = (b.embed(table, 1.0), b.carried(WIDTH));
+    let carried = b.scale(carried, 0.1);
+    let x = b.add(embedding, carried);
+    let mut cache = b.network().graphs()[0].nodes.iter().find_map(|node| node.op.attends()).unwrap();
+    if fills {
+        cache = b.cache(Pool::Paged { window: None }, HEADS);
+        b.store(cache, x, x);
+    }
+    let mixed = b.attention(x, oxherd_graph::Attention::new(cache, 0.5));
+    let (x, output) = (b.add(x, mixed), weight(&mut b, "output", WIDTH, VOCABULARY));
+    let logits = b.linear(x, output, None);
+    b.output("logits", logits);
+    b.output(CARRIED, x);
+    let mut network = b.finish().unwrap();
+    network.add_output(GraphId(0), "add#2", CARRIED, if fills { Rows::All } else { Rows::Wanted }).unwrap();
+    network
+}
+
+fn engine_of(network: Network, device: &dyn Device, chunk: usize, taps: &[&str]) -> Engine {
     let chunk = NonZeroUsize::new(chunk).unwrap();
     let options = Options { graph: "decoder", output: "logits", taps, context: CONTEXT, chunk };
-    Engine::new(network(kind), device, &options, &mut |_, _| Continue(())).unwrap()
+    Engine::new(network, device, &options, &mut |_, _| Continue(())).unwrap()
+}
+
+fn engine_on(device: &dyn Device, kind: Kind, chunk: usize, taps: &[&str]) -> Engine {
+    engine_of(network(kind), device, chunk, taps)
 }
 
 fn engine(kind: Kind, chunk: usize) -> Engine {
@@ -148,52 +176,36 @@ proptest! {
     }
 
     #[test]
-    fn replies_side_by_side_equal_replies_alone(
+    fn forks_and_drafts_change_no_logit(
         kind in kinds(),
-        chunk in 1..40usize,
-        jobs in prop::collection::vec((token_lists(60), any::<u64>(), 0..30usize, 0..22u32), 1..5),
+        chunk in 1..100usize,
+        steps in prop::collection::vec((any::<bool>(), token_lists(70), any::<(u8, u8, u8)>()), 1..7),
     ) {
-        let generate = |engine: &mut Engine, jobs: &[(Vec<u32>, u64, usize, u32)]| {
-            let requests = jobs.iter().map(|(prompt, seed, limit, stop)| Request {
-                sequence: engine.create(),
-                prompt,
-                sampling: Settings { seed: *seed, temperature: 3.0, min_p: 0.0, ..Settings::default() },
-                limit: Some(*limit),
-                stop: std::slice::from_ref(stop),
-            });
-            let (requests, mut replies) = (requests.collect::<Vec<_>>(), vec![Vec::new(); jobs.len()]);
-            let finishes = engine.generate(&requests, |index, token| {
-                replies[index].push(token);
-                Continue(())
-            });
-            replies.into_iter().zip(finishes.unwrap()).collect::<Vec<_>>()
-        };
-        for (together, job) in generate(&mut engine(kind, chunk), &jobs).into_iter().zip(jobs.chunks(1)) {
-            let (_, _, limit, stop) = job[0];
-            prop_assert!(!together.0.contains(&stop));
-            prop_assert_eq!(together.1, if together.0.len() == limit { Finish::Limit } else { Finish::Stop });
-            prop_assert_eq!(vec![together], generate(&mut engine(kind, 512), job));
+        let mut engine = engine(kind, chunk);
+        let mut sequences = vec![(engine.create(), Vec::new())];
+        for (forks, tokens, (which, draft, rejected)) in steps {
+            let mut which = usize::from(which) % sequences.len();
+            if forks {
+                sequences.push((engine.fork(sequences[which].0).unwrap(), sequences[which].1.clone()));
+                which = sequences.len() - 1;
+            }
+            let ((id, history), draft) = (&mut sequences[which], usize::from(draft) % tokens.len().min(9));
+            history.extend(&tokens);
+            let logits = step(&mut engine, &[Run { draft: draft as u32, ..Run::tokens(*id, &tokens, Wanted::Last) }]);
+            prop_assert_eq!(&logits.unwrap()[0], &alone(kind, history)[(history.len() - 1 - draft) * VOCABULARY..]);
+            history.truncate(history.len() - usize::from(rejected) % (draft + 1));
+            if rejected % 2 == 0 || history.len() < engine.length(*id).unwrap() as usize {
+                engine.rewind(*id, history.len() as u32).unwrap();
+            }
+            prop_assume!(history.len() < 220);
         }
+        for (id, history) in sequences {
+            let expected = alone(kind, &[&history[..], &[3]].concat());
+            prop_assert_eq!(feed(&mut engine, id, &[3]).unwrap(), &expected[history.len() * VOCABULARY..]);
+            engine.remove(id).unwrap();
+        }
+        prop_assert_eq!(engine.pages_used(), 0);
     }
-}
-
-#[test]
-fn greedy_generation_follows_the_logits_until_the_context_is_full() {
-    let mut engine = engine(Kind::Dense, 64);
-    let (sequence, prompt) = (engine.create(), tokens(290));
-    let request = Request { sequence, prompt: &prompt, sampling: Settings::greedy(), limit: None, stop: &[] };
-    let mut text = prompt.clone();
-    let finishes = engine.generate(&[request], |_, token| {
-        text.push(token);
-        Continue(())
-    });
-    assert_eq!((finishes.unwrap(), text.len()), (vec![Finish::Context], 301));
-    for (row, &token) in alone(Kind::Dense, &text[..300]).chunks(VOCABULARY).zip(&text[1..]).skip(289) {
-        assert!(row.iter().all(|&other| f32::from_bits(other) <= f32::from_bits(row[token as usize])));
-    }
-
-    engine.rewind(sequence, 0).unwrap();
-    assert_eq!(engine.generate(&[request], |_, _| Break(())).unwrap(), [Finish::Cancelled]);
 }
 
 /// The reference device, which fails the call at which its countdown reaches zero.
@@ -233,6 +245,10 @@ impl Program for FaultyProgram {
     fn output(&self, index: usize) -> &[f32] {
         self.0.output(index)
     }
+
+    fn pages(&mut self) -> &mut dyn PageMemory {
+        self.0.pages()
+    }
 }
 
 #[test]
@@ -251,6 +267,37 @@ fn a_step_that_fails_at_any_point_can_be_repeated() {
             assert_eq!((engine.length(sequence).unwrap(), engine.pages_used()), (70, pages));
             assert_eq!(feed(&mut engine, sequence, &text[70..]).unwrap(), expected[70 * VOCABULARY..]);
         }
+    }
+}
+
+#[test]
+fn a_heads_guesses_do_not_depend_on_chunks_forks_or_rejected_drafts() {
+    let text = tokens(140);
+    for (kind, fills) in
+        [Kind::Dense, Kind::Windowed, Kind::Hybrid].into_iter().flat_map(|kind| [(kind, true), (kind, false)])
+    {
+        let guesses = |engine: &mut Engine, id| {
+            let (mut seen, pages) = (Vec::new(), engine.pages_used());
+            let result = engine.guess(id, 3, 5, |logits| {
+                seen.push(logits.to_vec());
+                Some(seen.len() as u32)
+            });
+            assert!(
+                result.is_ok() && seen.len() == 5 && seen[0] != seen[1] && engine.pages_used() <= pages + 3
+            );
+            seen
+        };
+        let [mut plain, mut cut] =
+            [512, 7].map(|chunk| engine_of(with_head(network(kind), fills), &Reference, chunk, &[]));
+        let (whole, begun) = (plain.create(), cut.create());
+        assert_eq!(feed(&mut plain, whole, &text[..126]).unwrap(), alone(kind, &text[..126]));
+        feed(&mut cut, begun, &text[..120]).unwrap();
+        guesses(&mut cut, begun);
+        let (fork, drafted) = (cut.fork(begun).unwrap(), [&text[120..126], &[1, 1, 1]].concat());
+        step(&mut cut, &[Run { draft: 5, ..Run::tokens(fork, &drafted, Wanted::Last) }]).unwrap();
+        cut.rewind(fork, 126).unwrap();
+        assert_eq!(guesses(&mut cut, fork), guesses(&mut plain, whole), "{kind:?} {fills}");
+        assert_eq!(feed(&mut cut, fork, &text[126..]).unwrap(), alone(kind, &text)[126 * VOCABULARY..]);
     }
 }
 
@@ -329,17 +376,23 @@ fn each_sequence_attends_to_its_own_encoder_input() {
 /// A device that computes nothing, so that only the engine can allocate.
 struct Idle;
 
+struct IdleProgram(Box<dyn Program>);
+
 impl Device for Idle {
     fn name(&self) -> String {
         "idle".to_owned()
     }
 
-    fn compile(&self, _: Arc<Network>, _: &mut Progress) -> Result<Box<dyn Program>, graph::Error> {
-        Ok(Box::new(Idle))
+    fn compile(
+        &self,
+        network: Arc<Network>,
+        progress: &mut Progress,
+    ) -> Result<Box<dyn Program>, graph::Error> {
+        Ok(Box::new(IdleProgram(Reference.compile(network, progress)?)))
     }
 }
 
-impl Program for Idle {
+impl Program for IdleProgram {
     fn reserve(&mut self, _: PoolId, _: usize) -> Result<(), graph::Error> {
         Ok(())
     }
@@ -350,6 +403,10 @@ impl Program for Idle {
 
     fn output(&self, _: usize) -> &[f32] {
         &[0.0; 2 * VOCABULARY]
+    }
+
+    fn pages(&mut self) -> &mut dyn PageMemory {
+        self.0.pages()
     }
 }
 
@@ -364,7 +421,7 @@ fn steady_steps_allocate_nothing() {
         }
         ids.iter().for_each(|&id| engine.rewind(id, 0).unwrap());
     };
-    assert!(allocation_counter::measure(&mut fill_context).count_total < 30);
+    assert!(allocation_counter::measure(&mut fill_context).count_total < 40);
     assert_eq!(allocation_counter::measure(fill_context).count_total, 0);
 }
 

@@ -50,6 +50,7 @@ struct Sequence {
     /// Its entries of `Batch::tables`, one for each pool.
     tables: Range<usize>,
     encoded: u32,
+    draft: usize,
 }
 
 /// The rows of one step, from any number of sequences and with no padding.
@@ -68,6 +69,7 @@ pub struct Batch {
     /// Ranges of `floats`.
     vectors: Vec<Range<usize>>,
     floats: Vec<f32>,
+    carried: Vec<f32>,
 }
 
 impl Batch {
@@ -81,6 +83,7 @@ impl Batch {
         self.pages.clear();
         self.vectors.clear();
         self.floats.clear();
+        self.carried.clear();
     }
 
     /// Starts a sequence, to which the following rows belong. It has a page table for each of the
@@ -93,7 +96,7 @@ impl Batch {
             self.tables.push(start..self.pages.len());
         }
         let rows = self.rows.len()..self.rows.len();
-        self.sequences.push(Sequence { rows, tables: first_table..self.tables.len(), encoded });
+        self.sequences.push(Sequence { rows, tables: first_table..self.tables.len(), encoded, draft: 0 });
     }
 
     /// Adds a row to the latest sequence. A sequence's rows have consecutive places.
@@ -109,12 +112,46 @@ impl Batch {
         self.rows.push(row);
     }
 
+    /// Marks the latest sequence's last `rows`, which are not all of them, as a draft that may be taken
+    /// back. A slot's table then has a further page for each: see [`stages`](Self::stages).
+    ///
+    /// # Panics
+    /// If no sequence has been started.
+    pub fn set_draft(&mut self, rows: usize) {
+        self.sequences.last_mut().expect("add_sequence comes before set_draft").draft = rows;
+    }
+
+    /// The rows of one sequence that each page of a slot's table is updated by. The first page takes all
+    /// before the draft. Each later one starts as a copy of the one before it, and takes one row.
+    pub fn stages(&self, index: usize) -> impl Iterator<Item = Range<usize>> + use<> {
+        let Sequence { ref rows, draft, .. } = self.sequences[index];
+        let certain = rows.start..rows.end - draft;
+        let first = (!rows.is_empty()).then(|| certain.clone());
+        first.into_iter().chain((certain.end..rows.end).map(|row| row..row + 1))
+    }
+
     /// Stores a vector for a row to start from.
     pub fn add_vector(&mut self, vector: &[f32]) -> Input {
         let start = self.floats.len();
         self.floats.extend_from_slice(vector);
         self.vectors.push(start..self.floats.len());
         Input::Vector(self.vectors.len() - 1)
+    }
+
+    /// Adds to the vectors that the rows carry into a draft head: one for each row, in order.
+    pub fn carry(&mut self, values: &[f32]) {
+        self.carried.extend_from_slice(values);
+    }
+
+    /// The vector that a row carries.
+    pub fn carried(&self, row: usize) -> &[f32] {
+        let width = self.carried.len() / self.rows.len();
+        &self.carried[row * width..][..width]
+    }
+
+    /// Makes no row wanted, so that the batch only writes state.
+    pub fn want_none(&mut self) {
+        self.wanted.clear();
     }
 
     /// Every row.

@@ -31,6 +31,18 @@ impl Builder {
         Self { graph: Graph { name: graph.to_owned(), ..Graph::default() }, ..Self::default() }
     }
 
+    /// Starts one more graph of a finished network.
+    pub fn extending(network: Network, graph: &str) -> Self {
+        let names =
+            network.weights.iter().enumerate().map(|(id, weight)| (weight.name.clone(), WeightId(id)));
+        Self { weights_by_name: names.collect(), network, ..Self::new(graph) }
+    }
+
+    /// The weights, the state and the graphs before this one.
+    pub fn network(&self) -> &Network {
+        &self.network
+    }
+
     /// Ends this graph and starts another, which shares its weights and state but no values.
     pub fn next_graph(&mut self, name: &str) {
         let next = Graph { name: name.to_owned(), ..Graph::default() };
@@ -103,6 +115,11 @@ impl Builder {
     /// Each row's supplied vector, in a graph that takes no tokens.
     pub fn vectors(&mut self, width: usize) -> ValueId {
         self.push(Op::Embed { table: None, scale: 1.0 }, &[], width)
+    }
+
+    /// See [`Op::Carried`].
+    pub fn carried(&mut self, width: usize) -> ValueId {
+        self.push(Op::Carried, &[], width)
     }
 
     /// See [`Op::Norm`].

@@ -134,6 +134,9 @@ fn extreme_codes(data_type: DataType, width: usize) -> Case {
     })
 }
 
+/// Every row of every case carries a vector of this width.
+const CARRIED_WIDTH: usize = 5;
+
 /// Consecutive columns of one supplied vector.
 fn parts<const N: usize>(b: &mut Builder, widths: [usize; N]) -> [ValueId; N] {
     let (x, mut end) = (b.vectors(widths.iter().sum()), 0);
@@ -206,6 +209,10 @@ fn row_ops() -> Vec<Case> {
         let streams = b.add_to_streams(streams, x, weights);
         let mean = b.mean_of_streams(streams, 3);
         b.gather([(streams, 0..3 * 21), (mean, 0..21)])
+    }));
+    cases.push(case("carried", Inputs::Uniform(1.0), |b| {
+        let (x, carried) = (b.vectors(CARRIED_WIDTH), b.carried(CARRIED_WIDTH));
+        b.multiply(x, carried)
     }));
     cases.push(case("look up by token and position", Inputs::Tokens(11), |b| {
         let tables = ["table", "further", "positions"].map(|name| random(b, name, DataType::Q8_0, &[32, 45]));

@@ -32,4 +32,30 @@ pub trait Program: Send {
     /// # Panics
     /// If no step has succeeded, or its graph has no output of that index.
     fn output(&self, index: usize) -> &[f32];
+
+    /// The memory behind its pages.
+    fn pages(&mut self) -> &mut dyn PageMemory;
+}
+
+/// Whole pages of a [`Program`]'s state. Every page that is named must have been reserved.
+pub trait PageMemory {
+    /// The bytes that one page of a pool takes.
+    fn page_size(&self, pool: PoolId) -> usize;
+
+    /// Gives `to` the contents of `from`.
+    fn copy(&mut self, pool: PoolId, from: u32, to: u32);
+
+    /// Gives a page's memory back until the page is next written. Its contents are lost.
+    fn discard(&mut self, pool: PoolId, page: u32);
+
+    /// Names the layout of exported pages and the arithmetic that filled them. A page may be imported
+    /// only where this is the same.
+    fn format(&self) -> String;
+
+    /// Sets `bytes` to a slot, or to the first `places` of another page. Later places may hold another
+    /// sequence's text, so nothing of them is included.
+    fn export(&self, pool: PoolId, page: u32, places: usize, bytes: &mut Vec<u8>);
+
+    /// Fills a page from what [`export`](Self::export) gave.
+    fn import(&mut self, pool: PoolId, page: u32, bytes: &[u8]) -> Result<(), Error>;
 }

@@ -47,6 +47,9 @@ pub enum Error {
     /// The device could not get or lock memory.
     #[error("{0}")]
     Memory(String),
+    /// Bytes to import are not those of a page.
+    #[error("a saved page does not have this model's size")]
+    PageSize,
     /// The progress callback asked to stop.
     #[error("loading was cancelled")]
     Cancelled,

@@ -23,9 +23,9 @@ mod weight;
 pub use batch::{AXES, Batch, Input, NO_PAGE, Row};
 pub use builder::Builder;
 pub use cache::{CACHE_BLOCK, Cache, CacheType, CacheTypes, Encoding, NIBBLE_LEVELS};
-pub use device::{Device, Program, Progress};
+pub use device::{Device, PageMemory, Program, Progress};
 pub use error::Error;
-pub use network::{Graph, GraphId, Network, Node, Output, Rows, Value, ValueId};
+pub use network::{CARRIED, DRAFT, Graph, GraphId, Network, Node, Output, Rows, Value, ValueId};
 pub use op::{
     Activation, Angles, Attention, Convolve, DistanceBias, ExpertGroups, ExpertMatrix, Experts, Finish,
     Indexer, Key, KeySharing, Linear, NGramHead, NGrams, Norm, NormKind, Op, Pairing, Projection, Role,

@@ -2,6 +2,12 @@
 
 use crate::{CacheTypes, Error, Op, Operand, Pool, State, StateShape, Weight, passes};
 
+/// The name of a draft head's graph. A row of it has a token and carries the [`CARRIED`] of the row before, and
+/// its logits guess the token after. It may read the first graph's caches, or fill paged ones of its own.
+pub const DRAFT: &str = "draft";
+/// The output, of the first graph and of a draft head, that the head's next row carries.
+pub const CARRIED: &str = "carried";
+
 /// An index into [`Graph::values`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ValueId(pub usize);
@@ -139,11 +145,22 @@ impl Network {
     /// Tap before [`optimize`](Self::optimize), which removes values that nothing reads. A tap
     /// changes no result.
     pub fn tap(&mut self, graph: GraphId, name: &str) -> Result<usize, Error> {
+        self.add_output(graph, name, name, Rows::All)
+    }
+
+    /// Makes the value called `name` an output called `output`, and returns its index.
+    pub fn add_output(
+        &mut self,
+        graph: GraphId,
+        name: &str,
+        output: &str,
+        rows: Rows,
+    ) -> Result<usize, Error> {
         let graph = &mut self.graphs[graph.0];
         let mut written = graph.nodes.iter().flat_map(|node| &node.outputs).copied();
         let value = written.find(|&id| graph.value(id).name == name && graph.value(id).rows == Rows::All);
         let value = value.ok_or_else(|| Error::UnknownValue(name.to_owned()))?;
-        Ok(graph.add_output(name, value, Rows::All))
+        Ok(graph.add_output(output, value, rows))
     }
 
     /// Lists what a graph's matrices are multiplied with, and makes the values within experts tappable.

@@ -24,6 +24,8 @@ pub enum Op {
         /// Multiplies looked-up rows.
         scale: f32,
     },
+    /// No inputs. The vector that a row [carries](crate::Batch::carry) beside its token.
+    Carried,
     /// No inputs. A row of a further table, times `scale`.
     LookUp {
         /// The table.
@@ -98,6 +100,7 @@ impl Op {
     pub fn name(&self) -> &'static str {
         match self {
             Op::Embed { .. } => "embed",
+            Op::Carried => "carried",
             Op::LookUp { .. } => "look_up",
             Op::NGrams(..) => "n_grams",
             Op::Norm(_) => "norm",
@@ -182,6 +185,7 @@ impl Op {
             },
             Op::Affine { scale, shift } => visit(Role::Vector, &[*scale, *shift]),
             Op::Angles(_)
+            | Op::Carried
             | Op::Rotate { .. }
             | Op::Store(_)
             | Op::Activate(_)

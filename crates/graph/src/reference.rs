@@ -4,6 +4,7 @@
 //! plain: it is meant to be read, and too slow for anything but tests.
 
 mod experts;
+mod pages;
 mod stateful;
 
 use std::{
@@ -14,7 +15,7 @@ use std::{
 
 use crate::{
     Activation, Batch, Device, Error, Finish, Graph, GraphId, Input, Linear, Network, Node, Norm, NormKind,
-    Op, Pairing, PoolId, Program, Progress, Projection, StateId, WeightId,
+    Op, PageMemory, Pairing, PoolId, Program, Progress, Projection, StateId, WeightId,
 };
 
 /// The device that every other one is compared with.
@@ -75,6 +76,10 @@ impl Program for Interpreter {
     fn output(&self, index: usize) -> &[f32] {
         &self.outputs[index]
     }
+
+    fn pages(&mut self) -> &mut dyn PageMemory {
+        self
+    }
 }
 
 impl Interpreter {
@@ -104,6 +109,7 @@ impl Interpreter {
                 }
                 Input::Vector(index) => batch.vector(index).to_vec(),
             },
+            Op::Carried => batch.carried(row).to_vec(),
             Op::LookUp { table, key, scale } => {
                 self.weight_row(table, key.of(&batch.rows()[row])).iter().map(|x| x * scale).collect()
             }

@@ -11,8 +11,16 @@ mod windowed;
 use crate::{
     Error,
     checkpoint::{Config, Mapping},
+    heads::Head,
     loader::Loader,
 };
+
+pub const HEADS: [Head; 4] = [
+    hybrid::qwen35::HEAD,
+    hybrid::qwen35moe::HEAD,
+    experts::deepseek2::HEAD,
+    windowed::gemma4::assistant::HEAD,
+];
 
 /// Each family lists its own.
 fn all() -> impl Iterator<Item = &'static Architecture> {
@@ -34,7 +42,10 @@ pub struct Architecture {
 }
 
 pub fn named(name: &str) -> Result<&'static Architecture, Error> {
-    all().find(|known| known.name == name).ok_or_else(|| Error::Architecture(name.to_owned()))
+    all().find(|known| known.name == name).ok_or_else(|| match HEADS.iter().any(|head| head.name == name) {
+        true => Error::OnlyHead(name.to_owned()),
+        false => Error::Architecture(name.to_owned()),
+    })
 }
 
 /// The architecture of a transformers class or model type, and that model type.

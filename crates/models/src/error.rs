@@ -24,6 +24,12 @@ pub enum Error {
         if *others == 0 { String::new() } else { format!(" and {others} more") }
     )]
     UnusedTensor { name: String, others: usize },
+    #[error("the file holds no draft head for a {0} model")]
+    ForeignHead(String),
+    #[error(
+        "a {0} file holds only a draft head; run the model that it belongs to, with this as its draft model"
+    )]
+    OnlyHead(String),
     #[error("{0}")]
     SideFile(String),
     #[error(transparent)]

@@ -18,6 +18,7 @@ mod architectures;
 mod blocks;
 pub mod checkpoint;
 mod error;
+mod heads;
 mod info;
 mod keys;
 mod loader;
@@ -32,6 +33,7 @@ use oxherd_graph::Network;
 
 pub use blocks::rotary::{RotaryOverrides, Scaling};
 pub use error::Error;
+pub use heads::{add_head, has_head};
 pub use info::{Info, Kind, Pooling};
 pub use precision::quantizable;
 pub use tensors::{TensorRequest, Tensors};

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use oxherd_gguf::Metadata;
-use oxherd_graph::{Builder, ExpertMatrix, ValueId, Weight, WeightId};
+use oxherd_graph::{Builder, DRAFT, ExpertMatrix, Network, ValueId, Weight, WeightId};
 
 use crate::{
     DECODER, ENCODER, Error, Info, Kind, Model, Pooling, RotaryOverrides, TensorRequest,
@@ -12,6 +12,7 @@ use crate::{
     tensors::{Supply, fit},
 };
 
+const DRAFTING: &str = "nextn_predict_layers";
 const TOKENS: &str = "tokenizer.ggml.tokens";
 /// The most values of a tensor that is decoded while a model is built.
 const MAX_DECODED: usize = 1 << 28;
@@ -29,6 +30,8 @@ pub struct Loader<'a> {
     supply: &'a mut dyn Supply,
     /// The prefix of the tensor names that are asked for, such as `blk.3.`.
     prefix: String,
+    /// Goes before the name of each weight in the network.
+    namespace: &'static str,
     skipped: Vec<String>,
     /// The supply's answers, so that a tensor can be asked for twice.
     asked: HashMap<String, Option<Weight>>,
@@ -46,31 +49,64 @@ pub fn load(
     }
     // Layers that draft further tokens come last, and the model is complete without them.
     let blocks = keys.size("block_count", MAX_LAYERS)?;
-    let drafting = keys.get::<usize>("nextn_predict_layers")?.unwrap_or(0);
-    if drafting >= blocks {
-        return Err(Error::invalid(keys.name("nextn_predict_layers"), drafting, format!("below {blocks}")));
-    }
-    let info = Info {
-        architecture: architecture.name.to_owned(),
-        vocabulary: match metadata.get::<Vec<&[u8]>>(TOKENS)? {
-            Some(tokens) => check_size(&format!("the length of {TOKENS}"), tokens.len(), MAX_SIZE)?,
-            None => keys.size("vocab_size", MAX_SIZE)?,
-        },
-        width: keys.size("embedding_length", MAX_SIZE)?,
-        layers: blocks - drafting,
-        context_length: keys.size("context_length", MAX_CONTEXT)?,
-        kind: Kind::Decoder,
-        causal: keys.get("attention.causal")?.unwrap_or(true),
-        pooling: Pooling::read(keys)?,
-        decoder_start: keys.get("decoder_start_token_id")?,
-        labels: keys.get("classifier.output_labels")?.unwrap_or_default(),
-    };
-    let graph = Builder::new(DECODER);
-    let (prefix, skipped, asked) = Default::default();
-    let mut model = Loader { keys, overrides, info, graph, supply, prefix, skipped, asked };
-    (blocks - drafting..blocks).for_each(|layer| model.skip(&format!("blk.{layer}.")));
+    let mut model = Loader::new(Builder::new(DECODER), keys, supply, overrides, own_layers(keys)?)?;
+    (model.info.layers..blocks).for_each(|layer| model.skip(&format!("blk.{layer}.")));
     (architecture.build)(&mut model)?;
     model.finish()
+}
+
+/// The number of layers without those of a draft head.
+fn own_layers(keys: Keys) -> Result<usize, Error> {
+    let blocks = keys.size("block_count", MAX_LAYERS)?;
+    match keys.get::<usize>(DRAFTING)?.unwrap_or(0) {
+        drafting if drafting < blocks => Ok(blocks - drafting),
+        drafting => Err(Error::invalid(keys.name(DRAFTING), drafting, format!("below {blocks}"))),
+    }
+}
+
+impl<'a> Loader<'a> {
+    fn new(
+        graph: Builder,
+        keys: Keys<'a>,
+        supply: &'a mut dyn Supply,
+        overrides: &'a RotaryOverrides,
+        layers: usize,
+    ) -> Result<Self, Error> {
+        let info = Info {
+            architecture: keys.architecture.to_owned(),
+            vocabulary: match keys.metadata.get::<Vec<&[u8]>>(TOKENS)? {
+                Some(tokens) => check_size(&format!("the length of {TOKENS}"), tokens.len(), MAX_SIZE)?,
+                None => keys.size("vocab_size", MAX_SIZE)?,
+            },
+            width: keys.size("embedding_length", MAX_SIZE)?,
+            layers,
+            context_length: keys.size("context_length", MAX_CONTEXT)?,
+            kind: Kind::Decoder,
+            causal: keys.get("attention.causal")?.unwrap_or(true),
+            pooling: Pooling::read(keys)?,
+            decoder_start: keys.get("decoder_start_token_id")?,
+            labels: keys.get("classifier.output_labels")?.unwrap_or_default(),
+        };
+        let (prefix, skipped, asked) = Default::default();
+        Ok(Self { keys, overrides, info, graph, supply, prefix, namespace: "", skipped, asked })
+    }
+
+    /// For a draft head of a built network. One that `stands_alone` has all of its file's layers and shares no
+    /// weight by name. Any other is the layer after the model's last.
+    pub fn for_head(
+        network: Network,
+        keys: Keys<'a>,
+        supply: &'a mut dyn Supply,
+        overrides: &'a RotaryOverrides,
+        stands_alone: bool,
+    ) -> Result<Self, Error> {
+        let (blocks, graph) = (keys.size("block_count", MAX_LAYERS)?, Builder::extending(network, DRAFT));
+        if stands_alone {
+            return Ok(Self { namespace: "draft.", ..Self::new(graph, keys, supply, overrides, blocks)? });
+        }
+        keys.size(DRAFTING, blocks)?;
+        Self::new(graph, keys, supply, overrides, own_layers(keys)?)
+    }
 }
 
 impl Loader<'_> {
@@ -127,7 +163,11 @@ impl Loader<'_> {
 
     /// An F32 weight that is worked out here. Its name must be no other weight's.
     pub fn constant(&mut self, name: &str, shape: &[usize], values: &[f32]) -> WeightId {
-        self.graph.weight(Weight::from_values(format!("{}{name}", self.prefix), shape, values))
+        self.graph.weight(Weight::from_values(
+            format!("{}{}{name}", self.namespace, self.prefix),
+            shape,
+            values,
+        ))
     }
 
     /// The values of a small tensor, to fold into an op's settings or a [`constant`](Self::constant).
@@ -186,7 +226,8 @@ impl Loader<'_> {
         let request =
             TensorRequest { name: format!("{}{name}", self.prefix), shape: shape.to_vec(), required };
         let answer = self.asked.entry(request.name.clone()).or_insert_with(|| self.supply.take(&request));
-        answer.clone().map(|weight| fit(weight, &request)).transpose()
+        let weight = answer.clone().map(|weight| fit(weight, &request)).transpose()?;
+        Ok(weight.map(|weight| Weight { name: format!("{}{}", self.namespace, weight.name), ..weight }))
     }
 
     fn finish(self) -> Result<Model, Error> {

@@ -21,8 +21,9 @@ const EXACT: [&str; 7] = [
     "time_mix_decay_w1.weight",
     "time_mix_decay_w2.weight",
 ];
-/// Every layer of Gemma 4 reads this product, so it keeps the precision that it has.
-const KEPT: &str = "per_layer_model_proj.weight";
+/// These keep the precision that they have: a product that every layer of Gemma 4 reads, and those by which an
+/// indexer chooses keys.
+const KEPT: [&str; 3] = ["per_layer_model_proj.weight", "indexer.q_proj.weight", "indexer.k_proj.weight"];
 /// A matrix that reaches the graph in parts, under their names.
 const CUT_UP: &str = "attn_kv_b.weight";
 
@@ -65,7 +66,7 @@ pub(crate) fn is_exact(name: &str, shape: &[usize], role: Option<Role>) -> bool 
 
 /// Whether a tensor that does not need F32 keeps its type all the same, when a model is quantized.
 pub(crate) fn keeps_its_type(name: &str) -> bool {
-    name == KEPT
+    KEPT.iter().any(|end| name.ends_with(end))
 }
 
 /// Whether each of a file's tensors may be quantized. It fails for a model that cannot be built.

@@ -28,8 +28,8 @@ fn chat() -> Result<(), oxherd::Error> {
                 Err(_) => ControlFlow::Break(()),
             }
         })?;
-        println!("\n[{:?}; {} prompt tokens came from the cache]", reply.finish, reply.timings.cached_tokens);
-        messages.push(Message::assistant(reply.text));
+        println!("\n[{:?}; {} prompt tokens came from the cache]", reply.finish, reply.usage.cached);
+        messages.push(reply.message());
     }
     Ok(())
 }

@@ -104,6 +104,42 @@ pub enum Error {
     /// The system refused another thread.
     #[error("cannot start a thread: {0}")]
     Thread(io::Error),
+    /// A whole reply was asked for while submitted requests were still running.
+    #[error("other requests are still running; step until the model is idle, or submit this one too")]
+    Busy,
+    /// A field of a JSON request has a value that cannot be used.
+    #[error("{field}: {problem}")]
+    Field {
+        /// Its name.
+        field: String,
+        /// What is wrong.
+        problem: String,
+    },
+    /// A request has both tools and a constraint.
+    #[error("a reply cannot follow both a constraint and tools; leave one out")]
+    ConstraintWithTools,
+    /// The model left its reasoning in a way that the constraint could not follow.
+    #[error(
+        "the model did not close its reasoning, so the constraint could not apply; give it a reasoning budget"
+    )]
+    Unconstrained,
+    /// A draft model has another vocabulary.
+    #[error("the draft model differs from the model in {0} tokens; use a smaller model of the same family")]
+    DraftTokens(usize),
+    /// A saved state or a lookup cache is damaged, or belongs to another model.
+    #[error("cannot use {}: {cause}", path.display())]
+    Stored {
+        /// The file.
+        path: PathBuf,
+        /// What is wrong.
+        cause: oxherd_engine::Error,
+    },
+    /// Saving would replace a file of another kind.
+    #[error("{} is not a state that Oxherd saved, so it stays; choose another path", .0.display())]
+    NotAState(PathBuf),
+    /// A sampler's settings or a constraint cannot be used.
+    #[error(transparent)]
+    Sampling(#[from] oxherd_sampling::Error),
     /// A callback asked to stop.
     #[error("cancelled")]
     Cancelled,

@@ -1,64 +1,21 @@
-//! Replies, streamed as text.
+//! Replies, streamed as text: one at a time, or many side by side.
 
-use std::{
-    ops::ControlFlow,
-    time::{Duration, Instant},
-};
+mod fields;
+mod options;
+mod reader;
+mod reply;
 
-use oxherd_engine::{Finish, Inputs, Request};
+use std::{collections::HashMap, ops::ControlFlow};
+
+pub use options::{GenerateOptions, MakeStage};
+use oxherd_engine::{Request, RequestId};
 use oxherd_models::ENCODER;
-use oxherd_text::{Decoder, Message};
+use oxherd_sampling::Sampler;
+use oxherd_text::{Delta, Message};
+pub(crate) use reader::Reader;
+pub use reply::{Event, Rate, Reply, Timings};
 
-use crate::{Error, Model, Prompt, Sampling};
-
-/// How a reply is generated.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct GenerateOptions {
-    /// How tokens are chosen. The default seed is fixed.
-    pub sampling: Sampling,
-    /// The most tokens in the reply. By default only the context limits it.
-    pub limit: Option<usize>,
-}
-
-/// A finished reply.
-#[derive(Clone, Debug)]
-pub struct Reply {
-    /// Its text, without control tokens.
-    pub text: String,
-    /// Its tokens, without the one that stopped it.
-    pub tokens: Vec<u32>,
-    /// Why it ended. Only [`Finish::Stop`] means that the model had finished.
-    pub finish: Finish,
-    /// How long it took.
-    pub timings: Timings,
-}
-
-/// Where a reply's time went.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Timings {
-    /// The prompt's tokens that the cache already held.
-    pub cached_tokens: usize,
-    /// The rest of the prompt, until the first token was chosen.
-    pub prompt: Rate,
-    /// The steps after that, of one token each.
-    pub generation: Rate,
-}
-
-/// Tokens computed, and the time that they took.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Rate {
-    /// The number of tokens.
-    pub tokens: usize,
-    /// The time.
-    pub time: Duration,
-}
-
-impl Rate {
-    /// Tokens per second, if there were any.
-    pub fn per_second(&self) -> Option<f64> {
-        (self.tokens > 0 && !self.time.is_zero()).then(|| self.tokens as f64 / self.time.as_secs_f64())
-    }
-}
+use crate::{Error, Model, Prompt};
 
 impl Model {
     /// Generates the assistant's next message. `receive` is as for [`generate`](Self::generate).
@@ -83,82 +40,120 @@ impl Model {
 
     /// Continues a prompt that is already tokenized.
     ///
-    /// `receive` gets the text as it comes, in whole characters, and ends the reply by breaking.
+    /// `receive` gets the content as it comes, in whole characters and without any reasoning or calls. It ends the
+    /// reply by breaking.
     pub fn generate(
         &mut self,
         prompt: &Prompt,
         options: &GenerateOptions,
         mut receive: impl FnMut(&str) -> ControlFlow<()>,
     ) -> Result<Reply, Error> {
-        // A prompt that is refused should not cost the cache.
+        let mut replies = self.run_all([(prompt, options)], |event| match event {
+            Event::Delta(Delta::Content(text)) => receive(&text),
+            _ => ControlFlow::Continue(()),
+        })?;
+        replies.remove(0)
+    }
+
+    /// Generates replies side by side, each exactly as it would come alone. One that fails stops no other.
+    pub fn generate_all<'a>(
+        &mut self,
+        requests: impl IntoIterator<Item = (&'a Prompt, &'a GenerateOptions)>,
+    ) -> Result<Vec<Result<Reply, Error>>, Error> {
+        self.run_all(requests, |_| ControlFlow::Continue(()))
+    }
+
+    /// Generates `count` replies to a prompt, which is computed once. See [`GenerateOptions::for_sample`].
+    pub fn samples(
+        &mut self,
+        prompt: &Prompt,
+        options: &GenerateOptions,
+        count: usize,
+    ) -> Result<Vec<Reply>, Error> {
+        let each =
+            (0..count).map(|index| options.for_sample(self.text()?, index)).collect::<Result<Vec<_>, _>>()?;
+        self.generate_all(each.iter().map(|options| (prompt, options)))?.into_iter().collect()
+    }
+
+    fn run_all<'a>(
+        &mut self,
+        requests: impl IntoIterator<Item = (&'a Prompt, &'a GenerateOptions)>,
+        mut receive: impl FnMut(Event) -> ControlFlow<()>,
+    ) -> Result<Vec<Result<Reply, Error>>, Error> {
+        if !self.is_idle() {
+            return Err(Error::Busy);
+        }
+        let ids: Vec<_> =
+            requests.into_iter().map(|(prompt, options)| self.submit(prompt, options)).collect();
+        let mut replies = HashMap::new();
+        while !self.is_idle() {
+            self.step(|id, event| {
+                let Event::Finished(reply) = event else { return receive(event) };
+                replies.insert(id, reply.map(|reply| *reply));
+                ControlFlow::Continue(())
+            })?;
+        }
+        Ok(ids.into_iter().map(|id| replies.remove(&id?).expect("every request has a last event")).collect())
+    }
+
+    /// Queues a reply for [`step`](Self::step) to generate, or says why it could not be generated even alone.
+    pub fn submit(&mut self, prompt: &Prompt, options: &GenerateOptions) -> Result<RequestId, Error> {
         oxherd_engine::check_context(prompt.tokens.len(), self.context())?;
         oxherd_engine::check_tokens(&prompt.tokens, self.info().vocabulary)?;
-        let start = Instant::now();
-        let decoder_start = self.decoder_start().map(|token| [token]);
-        let (fed, cached_tokens) = match &decoder_start {
-            Some(token) => (&token[..], self.encode(&prompt.tokens, token).map(|()| 0)?),
-            None => (&prompt.tokens[..], self.reuse(&prompt.tokens)?),
-        };
-        let tokenizer = self.text.as_ref().ok_or(Error::NoText)?.tokenizer();
-        let mut decoder = match prompt.is_chat || decoder_start.is_some() {
-            true => Decoder::reply(tokenizer),
-            false => Decoder::continuation(tokenizer, &prompt.tokens),
-        };
-        let request = Request {
-            sequence: self.conversation,
-            prompt: &fed[cached_tokens..],
-            sampling: options.sampling,
-            limit: options.limit,
-            stop: tokenizer.end_of_generation(),
-        };
-
-        let (mut text, mut failure, mut first_token) = (String::new(), None, None);
-        let mut emit = |piece: &str| {
-            text += piece;
-            if piece.is_empty() { ControlFlow::Continue(()) } else { receive(piece) }
-        };
-        let finish = self.engine.generate(&[request], |_, token| {
-            first_token.get_or_insert_with(|| start.elapsed());
-            self.history.push(token);
-            decoder.push(token).map(&mut emit).unwrap_or_else(|error| {
-                failure = Some(error);
-                ControlFlow::Break(())
-            })
-        })?[0];
-        let time = start.elapsed();
-        failure.map_or(Ok(()), Err)?;
-        if finish != Finish::Cancelled {
-            let _ = emit(decoder.finish());
+        let (text, start) = (self.text()?, self.decoder_start());
+        if start.is_some() && options.score_prompt {
+            return Err(Error::EncoderDecoder("score its prompt"));
         }
-
-        let (length, prompt_time) =
-            (self.engine.length(self.conversation)? as usize, first_token.unwrap_or(time));
-        let prompt_length = fed.len().min(length);
-        let prompt_tokens =
-            if decoder_start.is_some() { prompt.tokens.len() } else { prompt_length - cached_tokens };
-        let timings = Timings {
-            cached_tokens,
-            prompt: Rate { tokens: prompt_tokens, time: prompt_time },
-            generation: Rate { tokens: length - prompt_length, time: time - prompt_time },
+        let fed = start.map_or_else(|| prompt.tokens.clone(), |token| vec![token]);
+        let mut sampler = Sampler::new(options.sampling_for(text)?, text.vocabulary(), &fed)?;
+        options.stages.iter().for_each(|make| sampler.add(make()));
+        let reader = Reader::new(text, prompt, start.is_some(), options, &mut sampler)?;
+        // A model that begins every text with a token of its own does badly without it.
+        let least_kept = usize::from(start.is_some() || fed.first().copied() == text.tokenizer().bos());
+        let request = Request {
+            limit: options.limit,
+            stop: text.tokenizer().end_of_generation().to_vec(),
+            shift_keeping: options.shift_keeping.map(|keep| keep.max(least_kept)),
+            score_prompt: options.score_prompt,
+            encoder: start.map(|_| (ENCODER, prompt.tokens.clone())),
+            ..Request::new(fed, sampler)
         };
-        Ok(Reply { text, tokens: self.history[fed.len()..].to_vec(), finish, timings })
+        let id = self.scheduler.submit(&self.engine, request)?;
+        self.readers.insert(id, reader);
+        Ok(id)
     }
 
-    /// Starts the conversation afresh, with an encoder's reading of `prompt`.
-    fn encode(&mut self, prompt: &[u32], decoder_start: &[u32]) -> Result<(), Error> {
-        self.engine.remove(self.conversation)?;
-        self.conversation = self.engine.create();
-        decoder_start.clone_into(&mut self.history);
-        Ok(self.engine.encode(self.conversation, ENCODER, Inputs::Tokens(prompt))?)
+    /// Moves every request on by one step of the model. `receive` hears of each one's progress, and cancels it by
+    /// breaking. A request's own failure is its last event.
+    pub fn step(
+        &mut self,
+        mut receive: impl FnMut(RequestId, Event) -> ControlFlow<()>,
+    ) -> Result<(), Error> {
+        Ok(self.scheduler.step(&mut self.engine, |id, event| {
+            let (receive, lost) =
+                (&mut |event: Event| receive(id, event), "each request has a reader until it ends");
+            match event {
+                oxherd_engine::Event::Scored(token, logits) => {
+                    self.readers.get_mut(&id).expect(lost).score(token, logits)
+                }
+                oxherd_engine::Event::Token(token, logits, sampler) => {
+                    self.readers.get_mut(&id).expect(lost).read(token, logits, sampler, receive)
+                }
+                oxherd_engine::Event::Finished(finish, usage) => {
+                    let reply = self.readers.remove(&id).expect(lost).finish(finish, usage, receive);
+                    receive(Event::Finished(reply.map(Box::new)))
+                }
+            }
+        })?)
     }
 
-    /// Cuts the conversation back to what it shares with `prompt`, and returns that length.
-    fn reuse(&mut self, prompt: &[u32]) -> Result<usize, Error> {
-        let held = &self.history[..self.engine.length(self.conversation)? as usize];
-        let shared = held.iter().zip(prompt).take_while(|(old, new)| old == new).count();
-        // The last token is always computed, for its logits.
-        let kept = self.engine.rewind_or_clear(self.conversation, shared.min(prompt.len() - 1) as u32)?;
-        prompt.clone_into(&mut self.history);
-        Ok(kept as usize)
+    /// Ends a request. The next step does no more work for it, and gives its last event.
+    pub fn cancel(&mut self, id: RequestId) {
+        self.scheduler.cancel(id);
+    }
+
+    /// Whether every request has had its last event.
+    pub fn is_idle(&self) -> bool {
+        self.scheduler.is_idle()
     }
 }

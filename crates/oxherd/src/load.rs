@@ -1,6 +1,7 @@
 //! Loading in two stages, so that whatever can fail early does.
 
 use std::{
+    collections::HashMap,
     num::{NonZeroU32, NonZeroUsize},
     ops::ControlFlow,
     panic,
@@ -10,12 +11,14 @@ use std::{
 };
 
 use oxherd_cpu::Cpu;
-use oxherd_engine::Engine;
+use oxherd_engine::{Engine, Scheduler, draft::Speculation};
 use oxherd_gguf::{Metadata, Tensor};
-use oxherd_graph::{CacheType, CacheTypes, Network, Op};
+use oxherd_graph::{CacheType, CacheTypes, DRAFT, Device, Network, Op};
 use oxherd_models::{DECODER, ENCODER, Info, Kind, LOGITS, RotaryOverrides, Scaling, TensorRequest, Tensors};
 
-use crate::{Contents, Error, LoadOptions, Model, Progress, Prompt, Source, Text, source};
+use crate::{
+    Contents, Error, LoadOptions, Model, Progress, Source, Text, source, speculation, state::Identity,
+};
 
 /// A model whose metadata and shapes have been checked, and whose weights have not been read.
 pub struct Unloaded {
@@ -37,10 +40,7 @@ impl Model {
     pub fn open(source: impl Into<Source>, options: &LoadOptions) -> Result<Unloaded, Error> {
         // The device comes first, so that a bad option does not wait for a download.
         let cpu = device(options)?;
-        let contents = source::read(source.into(), options)?;
-        let built =
-            oxherd_models::build(&contents.metadata, Tensors::File(&contents.tensors), &options.rotary)?;
-        Unloaded::new(contents, built, cpu, options)
+        Unloaded::of_file(source::read(source.into(), options)?, cpu, options)
     }
 
     /// Loads a model that has no file. `supply` is asked once for each tensor that the model can use,
@@ -69,7 +69,7 @@ fn set_cache_types(network: &mut Network, types: CacheTypes) {
     // An encoder's own keys and values last for one step, so a coarser type would gain nothing.
     let fine = |wanted| if wanted == CacheType::F32 { wanted } else { CacheType::F16 };
     let passing = CacheTypes { keys: fine(types.keys), values: fine(types.values) };
-    for (name, types) in [(ENCODER, passing), (DECODER, types)] {
+    for (name, types) in [(ENCODER, passing), (DECODER, types), (DRAFT, types)] {
         if let Some(graph) = network.graph(name) {
             network.set_cache_types(graph, types);
         }
@@ -82,6 +82,12 @@ fn angles(network: &Network) -> Vec<&Op> {
 }
 
 impl Unloaded {
+    fn of_file(contents: Contents, cpu: Cpu, options: &LoadOptions) -> Result<Self, Error> {
+        let built =
+            oxherd_models::build(&contents.metadata, Tensors::File(&contents.tensors), &options.rotary)?;
+        Self::new(contents, built, cpu, options)
+    }
+
     fn new(
         contents: Contents,
         mut built: oxherd_models::Model,
@@ -166,20 +172,20 @@ impl Unloaded {
 
     /// Loads the weights, and the tokenizer if the model has one.
     pub fn load(self) -> Result<Model, Error> {
-        let (engine, text) = self.load_beside(self.logits()?, || match self.text() {
+        let text = |model: &Self| match model.text() {
             Err(Error::Text(oxherd_text::Error::NoTokenizer)) => {
-                source::refuse_unused_overrides(&self.contents.metadata).map(|()| None)
+                source::refuse_unused_overrides(&model.contents.metadata).map(|()| (None, ()))
             }
-            text => text.map(Some),
-        })?;
-        Ok(self.into_model(engine, text))
+            text => text.map(|text| (Some(text), ())),
+        };
+        self.load_to_generate(text).map(|(model, ())| model)
     }
 
     /// Loads the weights alone, for work on token ids. The tokenizer may be absent or unsupported.
     pub fn load_without_text(self) -> Result<Model, Error> {
         source::refuse_unused_overrides(&self.contents.metadata)?;
         let engine = self.load_weights(self.logits()?, &AtomicBool::new(false))?;
-        Ok(self.into_model(engine, None))
+        Ok(self.into_model(engine, None, Speculation::off()))
     }
 
     /// Loads the weights alone, for steps of at most `chunk` rows that give these values too.
@@ -188,19 +194,49 @@ impl Unloaded {
         self.load_without_text()
     }
 
-    /// Loads the weights while another thread builds the tokenizer and has `tokenize` make the first
-    /// prompt. If that fails, or the prompt does not fit, loading stops at once.
-    pub fn load_with_prompt(
+    /// Loads the weights while another thread builds the tokenizer and has `prepare` make what needs it, such as
+    /// the first prompt. If that fails, loading stops at once.
+    pub fn load_preparing<T: Send>(
         self,
-        tokenize: impl FnOnce(&Text) -> Result<Prompt, Error> + Send,
-    ) -> Result<(Model, Prompt), Error> {
-        let (engine, (text, prompt)) = self.load_beside(self.logits()?, || {
-            let text = self.text()?;
-            let prompt = tokenize(&text)?;
-            self.check_tokens(&prompt.tokens)?;
-            Ok((text, prompt))
-        })?;
-        Ok((self.into_model(engine, Some(text)), prompt))
+        prepare: impl FnOnce(&Self, &Text) -> Result<T, Error> + Send,
+    ) -> Result<(Model, T), Error> {
+        self.load_to_generate(|model| {
+            let text = model.text()?;
+            prepare(model, &text).map(|prepared| (Some(text), prepared))
+        })
+    }
+
+    fn load_to_generate<T: Send>(
+        mut self,
+        work: impl FnOnce(&Self) -> Result<(Option<Text>, T), Error> + Send,
+    ) -> Result<(Model, T), Error> {
+        let n_grams = self.options.speculation.read_n_grams(self.info().vocabulary)?;
+        let draft = if self.options.speculation.most > 0 { self.open_drafter()? } else { None };
+        let (engine, (text, result)) = self.load_beside(self.logits()?, || work(&self))?;
+        let draft =
+            draft.map(|draft| draft.load_weights(draft.logits()?, &AtomicBool::new(false))).transpose()?;
+        let speculation = self.options.speculation.build(&engine, &n_grams, draft);
+        Ok((Model { learning: n_grams.learning, ..self.into_model(engine, text, speculation) }, result))
+    }
+
+    /// Adds a draft head to the network, or opens a draft model, if there is either.
+    fn open_drafter(&mut self) -> Result<Option<Self>, Error> {
+        let (overrides, rotary, context) = Default::default();
+        let options = LoadOptions { overrides, rotary, context, ..self.options.clone() };
+        let draft =
+            options.speculation.draft.clone().map(|draft| source::read(draft, &options)).transpose()?;
+        let Contents { metadata, tensors, .. } = draft.as_ref().unwrap_or(&self.contents);
+        // A smaller model may have a head of its own, which is of no use to this one.
+        let is_whole = || oxherd_models::build(metadata, Tensors::File(tensors), &rotary).is_ok();
+        if oxherd_models::has_head(metadata, tensors) && (draft.is_none() || !is_whole()) {
+            self.built =
+                oxherd_models::add_head(self.built.clone(), metadata, tensors, &self.options.rotary)?;
+            set_cache_types(&mut self.built.network, options.cache_types);
+            return Ok(None);
+        }
+        let Some(draft) = draft else { return Ok(None) };
+        speculation::check_same_tokens(&self.contents.metadata, &draft.metadata)?;
+        Self::of_file(draft, self.cpu.clone(), &options).map(Some)
     }
 
     pub(crate) fn load_beside<T: Send>(
@@ -233,7 +269,18 @@ impl Unloaded {
         Ok(Engine::new(self.built.network.clone(), &self.cpu, &options, progress)?)
     }
 
-    fn into_model(self, engine: Engine, text: Option<Text>) -> Model {
-        Model::new(self.built.info, &self.cpu, engine, text)
+    fn into_model(self, engine: Engine, text: Option<Text>, speculation: Speculation) -> Model {
+        let Self { contents, built, cpu, options, .. } = self;
+        Model {
+            identity: Identity::new(&built.info.architecture, &contents, &options),
+            scheduler: Scheduler::new(&engine, options.limits(cpu.available_memory()), speculation),
+            info: built.info,
+            device: cpu.name(),
+            threads: cpu.threads(),
+            readers: HashMap::new(),
+            learning: None,
+            engine,
+            text,
+        }
     }
 }

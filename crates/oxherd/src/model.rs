@@ -1,35 +1,29 @@
-use std::{fmt, ops::ControlFlow};
+use std::{collections::HashMap, fmt, ops::ControlFlow, path::PathBuf};
 
-use oxherd_cpu::Cpu;
-use oxherd_engine::{Engine, Inputs, Run, SequenceId, Wanted};
-use oxherd_graph::Device;
+use oxherd_engine::{Engine, Inputs, RequestId, Run, Scheduler, SequenceId, Wanted, draft::StoredNGrams};
 use oxherd_models::{ENCODER, Info, Kind};
 
-use crate::{Error, Text};
+use crate::{Error, Text, generate::Reader, state::Identity};
 
 /// A loaded model.
 ///
-/// It keeps the tokens of its last prompt and reply in its cache, so that the next turn of a
-/// conversation computes only what is new. That never changes a result.
+/// It keeps earlier prompts and replies in a prefix cache, so that the next turn of a conversation computes only
+/// what is new. That never changes a result.
 pub struct Model {
-    info: Info,
-    device: String,
+    pub(crate) info: Info,
+    pub(crate) device: String,
     /// For the work between steps.
     pub(crate) threads: usize,
     pub(crate) engine: Engine,
     pub(crate) text: Option<Text>,
-    /// The sequence that replies are generated in.
-    pub(crate) conversation: SequenceId,
-    /// Tokens of which that sequence holds a prefix.
-    pub(crate) history: Vec<u32>,
+    pub(crate) scheduler: Scheduler,
+    pub(crate) readers: HashMap<RequestId, Reader>,
+    pub(crate) identity: Identity,
+    /// The n-grams that replies add to, and their file.
+    pub(crate) learning: Option<(PathBuf, StoredNGrams)>,
 }
 
 impl Model {
-    pub(crate) fn new(info: Info, cpu: &Cpu, mut engine: Engine, text: Option<Text>) -> Self {
-        let (device, threads) = (cpu.name(), cpu.threads());
-        Self { info, device, threads, conversation: engine.create(), engine, text, history: Vec::new() }
-    }
-
     /// The model's sizes.
     pub fn info(&self) -> &Info {
         &self.info
@@ -50,7 +44,7 @@ impl Model {
         self.text.as_ref().ok_or(Error::NoText)
     }
 
-    /// The engine, to step or generate several sequences of one's own at once.
+    /// The engine, to step, fork, rewind, save and restore sequences of one's own.
     pub fn engine(&mut self) -> &mut Engine {
         &mut self.engine
     }

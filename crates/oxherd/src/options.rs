@@ -4,13 +4,14 @@ use std::{
     sync::Arc,
 };
 
+use oxherd_engine::scheduler;
 use oxherd_gguf::{LoadMode, Override};
 use oxherd_graph::CacheTypes;
 use oxherd_hub::{Config, Hub};
 use oxherd_models::RotaryOverrides;
 use oxherd_text::ChatTemplate;
 
-use crate::Error;
+use crate::{Error, SpeculationOptions};
 
 /// What a load is doing. Amounts are in bytes.
 #[derive(Clone, Copy, Debug)]
@@ -43,6 +44,16 @@ pub struct LoadOptions {
     pub chunk: NonZeroUsize,
     /// The types of cached keys and values. Smaller ones trade some accuracy for memory and speed.
     pub cache_types: CacheTypes,
+    /// The bytes that the caches of all requests may take. By default it is most of the memory that the machine and
+    /// the cgroup allow once the weights are loaded.
+    pub memory: Option<usize>,
+    /// The bytes of those that may hold earlier prompts, besides the latest. Zero turns the prefix cache off. By
+    /// default it is a quarter, up to 8 GiB.
+    pub prefix_memory: Option<usize>,
+    /// The most requests that run at once.
+    pub parallel: NonZeroUsize,
+    /// How tokens are guessed ahead.
+    pub speculation: SpeculationOptions,
     /// Threads and kernels.
     pub cpu: oxherd_cpu::Options,
     /// How a file's tensors are reached.
@@ -71,6 +82,10 @@ impl Default for LoadOptions {
             context: None,
             chunk: oxherd_engine::DEFAULT_CHUNK,
             cache_types: CacheTypes::default(),
+            memory: None,
+            prefix_memory: None,
+            parallel: scheduler::Options::default().parallel,
+            speculation: SpeculationOptions::default(),
             cpu: oxherd_cpu::Options::default(),
             load_mode: LoadMode::default(),
             check_tensors: false,
@@ -88,6 +103,19 @@ impl Default for LoadOptions {
 impl LoadOptions {
     pub(crate) fn report(&self, progress: Progress) -> ControlFlow<()> {
         self.progress.as_ref().map_or(ControlFlow::Continue(()), |report| report(progress))
+    }
+
+    /// The scheduler's limits, given the memory that is still free.
+    pub(crate) fn limits(&self, available: Option<u64>) -> scheduler::Options {
+        // The rest is for a step's own values, and for other programs.
+        let usual = available.and_then(|bytes| usize::try_from(bytes - bytes / 8).ok());
+        let budget = self.memory.or(usual).unwrap_or(usize::MAX);
+        let prefixes = self.prefix_memory.unwrap_or((budget / 4).min((1_usize << 30).saturating_mul(8)));
+        scheduler::Options {
+            budget,
+            prefix_budget: Some(prefixes).filter(|&bytes| bytes > 0),
+            parallel: self.parallel,
+        }
     }
 
     pub(crate) fn open_hub(&self) -> Result<Hub, Error> {

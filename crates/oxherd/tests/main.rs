@@ -1,5 +1,6 @@
 //! The library, on tiny random models.
 
+mod generating;
 mod real_weights;
 mod same_answer;
 mod tiny;
@@ -15,8 +16,7 @@ use std::{
 };
 
 use oxherd::{
-    Error, Finish, GenerateOptions, LoadOptions, Message, Model, Progress, Prompt, Reply, Sampling, Text,
-    engine,
+    Error, Finish, GenerateOptions, LoadOptions, Message, Model, Progress, Reply, Sampling, Text, engine,
     gguf::{Metadata, Override},
     hub::Config,
 };
@@ -37,7 +37,7 @@ fn file() -> TempPath {
 }
 
 fn greedy(limit: usize) -> GenerateOptions {
-    GenerateOptions { sampling: Sampling::greedy(), limit: Some(limit) }
+    GenerateOptions { sampling: Some(Sampling::greedy()), limit: Some(limit), ..GenerateOptions::default() }
 }
 
 fn complete(model: &mut Model, prompt: &str, options: &GenerateOptions) -> Reply {
@@ -119,8 +119,8 @@ fn a_second_turn_reuses_the_cache_and_changes_nothing() {
     messages.extend([Message::assistant(first.text), Message::user("d")]);
     let [warm, cold] =
         [used, model()].map(|mut model| model.chat(&messages, &options, |_| Continue(())).unwrap());
-    assert!(warm.timings.cached_tokens >= first.timings.prompt.tokens);
-    assert_eq!((warm.tokens, cold.timings.cached_tokens), (cold.tokens, 0));
+    assert!(warm.usage.cached >= first.timings.prompt.tokens);
+    assert_eq!((warm.tokens, cold.usage.cached), (cold.tokens, 0));
 }
 
 #[test]
@@ -181,7 +181,7 @@ fn a_bad_prompt_stops_a_slow_load() {
     let options =
         LoadOptions { check_tensors: true, progress: Some(Arc::new(slow)), ..LoadOptions::default() };
     let model = Model::open(&*file(), &options).unwrap();
-    let error = model.load_with_prompt(|_| Ok(Prompt { tokens: vec![1; 1025], is_chat: false })).unwrap_err();
+    let error = model.load_preparing(|model, _| model.check_tokens(&[1; 1025])).unwrap_err();
     assert!(matches!(error, Error::Engine(engine::Error::Context { needed: 1025, context: 1024 })));
     assert!(reports.load(Relaxed) < tiny::model().tensors().unwrap().len());
 }

@@ -11,8 +11,12 @@ pub const BYTES: u32 = 5;
 pub const WORDS: u32 = BYTES + 256;
 pub const VOCABULARY: u32 = WORDS + 26;
 
+/// Overrides that make it a model for fill-in-the-middle.
+pub const FILL_TOKENS: &str = "tokenizer.ggml.fim_pre_token_id=int:0,tokenizer.ggml.fim_suf_token_id=int:3,\
+    tokenizer.ggml.fim_mid_token_id=int:5";
+
 const TEMPLATE: &str = "{% for message in messages %}<|im_start|>{{ message.role }}\n\
-    {{ message.content }}<|im_end|>{% endfor %}<|im_start|>assistant\n";
+    {{ message.content }}<|im_end|>\n{% endfor %}<|im_start|>assistant\n\n";
 
 pub fn model() -> RandomLlama {
     RandomLlama { vocabulary: VOCABULARY, width: 64, feed_forward: 96, ..RandomLlama::default() }

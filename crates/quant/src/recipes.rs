@@ -86,8 +86,10 @@ pub fn recipe(data_type: DataType) -> Option<Recipe> {
 
     let aim = match data_type {
         // These are for models that were trained to their levels.
-        Q1_0 | Q2_0 | TQ1_0 | TQ2_0 => Aim { emphasis: 0.0, restore: 0.0 },
-        _ => Aim { emphasis: 0.125, restore: 0.5 },
+        Q1_0 | Q2_0 | TQ1_0 | TQ2_0 => Aim { emphasis: 0.0, ceiling: 1.0, restore: 0.0 },
+        // These have no level near zero, so to keep an outlier exactly would ruin its whole group.
+        IQ2XXS | IQ2XS | IQ2S => Aim { emphasis: 0.125, ceiling: 8.0, restore: 0.5 },
+        _ => Aim { emphasis: 0.125, ceiling: f32::INFINITY, restore: 0.5 },
     };
     let (group_len, search, pack): (_, _, fn(&Block, &mut [u8])) = match data_type {
         Q1_0 => (128, scale(Table(&SIGNS), false, steps![(1.0, 0.0, 1)], 0, HALF), pack::q1_0),

@@ -78,6 +78,8 @@ pub struct Aim {
     /// Outliers matter far more than their squared error says, and ordinary values no more. So an error
     /// counts `sqrt(1 + size⁴)` times, where `size` is `emphasis * value²` over the block's mean square.
     pub emphasis: f32,
+    /// The most times that an error counts.
+    pub ceiling: f32,
     /// Least squares shrinks values towards zero, by the share of their energy that is lost. Unlike
     /// noise, that adds up from layer to layer, so this much of it is undone.
     pub restore: f32,

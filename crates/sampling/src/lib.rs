@@ -1,28 +1,50 @@
-//! Samplers: logits in, token out.
+//! Samplers and constraints: logits in, token out.
 //!
-//! The filters run in llama.cpp's order: top-k, top-p, min-p, then temperature. A token depends only on the
-//! logits, the [`Settings`] and its position, never on what was sampled before.
+//! A [`Sampler`] serves one reply. It masks what a [`Constraint`] forbids, runs the chain of its [`Settings`],
+//! and draws with a random number that depends on the seed and the position alone.
 //!
 //! ```
-//! use oxherd_sampling::{Sampler, Settings};
+//! use std::sync::Arc;
 //!
-//! let mut sampler = Sampler::new(Settings { seed: 7, ..Settings::default() })?;
-//! assert_eq!(sampler.sample(&[0.0, 9.0, 1.0], 12)?, 1);
+//! use oxherd_sampling::{Constraint, Sampler, Settings, Vocabulary};
+//!
+//! let tokens = ["<end>", "no", "yes", "maybe"].map(Vec::from).to_vec();
+//! let vocabulary = Arc::new(Vocabulary::new(tokens, &[0], &[0]));
+//! let mut sampler = Sampler::new(&Settings::greedy(), &vocabulary, &[])?;
+//! sampler.constrain(&Constraint::Regex("yes|no".into()))?;
+//! assert_eq!(sampler.sample(&[0.0, 1.0, 2.0, 9.0], 0)?, 2);
+//! assert_eq!(sampler.sample(&[0.0, 1.0, 2.0, 9.0], 1)?, 0);
 //! # Ok::<(), oxherd_sampling::Error>(())
 //! ```
 #![forbid(unsafe_code)]
 
+mod choice;
+mod constraint;
 mod distribution;
+mod filters;
+mod history;
+mod infill;
+mod kind;
+mod log_probabilities;
 mod math;
+mod pool;
 mod sampler;
 mod select;
 mod settings;
+mod stop;
+mod vocabulary;
 
+pub use constraint::{Constraint, Grammar, lark_json};
 pub use distribution::Distribution;
-pub use sampler::Sampler;
+pub use kind::Kind;
+pub use log_probabilities::{LogProbabilities, log_probabilities};
+pub use sampler::{Sampler, Stage};
+pub use select::Candidate;
 pub use settings::Settings;
+pub use stop::StopStrings;
+pub use vocabulary::Vocabulary;
 
-/// Why a token could not be sampled.
+/// Why a sampler could not be made, or a token could not be sampled.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -36,6 +58,27 @@ pub enum Error {
         /// The value that it was given.
         value: f32,
     },
+    /// A name or a letter in a chain is no sampler's.
+    #[error("there is no sampler `{0}`: the samplers are {list}", list = Kind::list())]
+    UnknownSampler(String),
+    /// A model recommends a setting that cannot be used.
+    #[error("the model's `{key}` is `{value}`: {reason}")]
+    Recommended {
+        /// The metadata key.
+        key: String,
+        /// Its value.
+        value: String,
+        /// What is wrong with it.
+        reason: String,
+    },
+    /// A token id is past the last token.
+    #[error("there is no token {token}: the model has {count}, numbered from 0")]
+    UnknownToken {
+        /// The id.
+        token: u32,
+        /// The number of tokens.
+        count: usize,
+    },
     /// A logit is NaN or positive infinity.
     #[error(
         "the logit of token {token} is {value}: the model's weights are damaged, or its values overflowed"
@@ -46,7 +89,18 @@ pub enum Error {
         /// Its logit.
         value: f32,
     },
-    /// There are no logits, or all are negative infinity.
-    #[error("no token can be sampled: none has a logit above negative infinity")]
+    /// There are no logits, or every token is ruled out.
+    #[error("no token can be sampled: each is ruled out by its logit, a bias or the constraint")]
     NoCandidate,
+    /// A constraint is invalid, unsupported or too large.
+    #[error("cannot use the {language}: {message}")]
+    Constraint {
+        /// What kind of constraint it is.
+        language: &'static str,
+        /// The place and the cause.
+        message: String,
+    },
+    /// A constraint passed a limit or met a dead end in the middle of a reply.
+    #[error("the constraint cannot be followed: {0}")]
+    Stuck(String),
 }

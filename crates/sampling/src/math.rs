@@ -36,9 +36,10 @@ pub(crate) fn exp(x: f32) -> f32 {
     if x < LOWEST { 0.0 } else { series * scale }
 }
 
-/// The sum of `e^(logit - max)`, in a fixed order.
-pub(crate) fn total_weight(logits: &[f32], max: f32) -> f64 {
-    sum_pairs(logits, logits, |logit, _| exp(logit - max))
+/// The sum of `term(logit)`, in a fixed order.
+#[inline(always)]
+pub(crate) fn sum(logits: &[f32], term: impl Fn(f32) -> f32) -> f64 {
+    sum_pairs(logits, logits, |logit, _| term(logit))
 }
 
 /// The sum of `term` over the pairs of `a` and `b`, in a fixed order.
@@ -59,6 +60,17 @@ pub(crate) fn sum_pairs(a: &[f32], b: &[f32], term: impl Fn(f32, f32) -> f32) ->
     };
     let len = a.len().min(b.len());
     a[..len].chunks(32 * LANES).zip(b[..len].chunks(32 * LANES)).map(block_sum).sum()
+}
+
+/// The sum of `e^(logit - max)`.
+pub(crate) fn total_weight(logits: &[f32], max: f32) -> f64 {
+    sum(logits, |logit| exp(logit - max))
+}
+
+/// The entropy in nats, given the largest logit and the total weight.
+pub(crate) fn entropy(logits: &[f32], max: f32, total: f64) -> f64 {
+    // The bound keeps an impossible token's term at zero.
+    total.ln() - sum(logits, |logit| exp(logit - max) * (logit - max).max(f32::MIN)) / total
 }
 
 #[cfg(test)]

@@ -7,9 +7,12 @@ use crate::Error;
 /// Logits compared at once. Most groups hold nothing above the threshold and cost a few vector compares.
 const GROUP: usize = 32;
 
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Candidate {
+/// A token that may still be chosen.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Candidate {
+    /// The token.
     pub id: u32,
+    /// Its logit, as the samplers so far have left it.
     pub logit: f32,
 }
 
@@ -53,6 +56,7 @@ pub(crate) fn best(logits: &[f32]) -> Result<Candidate, Error> {
 
 /// Fills `kept` with the `k` likeliest possible tokens, by rank. There is at least one.
 pub(crate) fn top(logits: &[f32], k: usize, kept: &mut Vec<Candidate>) -> Result<(), Error> {
+    let k = k.min(logits.len());
     kept.clear();
     kept.reserve(2 * k);
     let mut threshold = f32::NEG_INFINITY;

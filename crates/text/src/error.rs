@@ -41,6 +41,9 @@ pub enum Error {
         /// The number of tokens.
         vocab_size: usize,
     },
+    /// The vocabulary lacks a token for the prefix, the suffix or the middle.
+    #[error("the model has no fill-in-the-middle tokens; use a code model that was trained for it")]
+    NoFillTokens,
     /// The text cannot be tokenized.
     #[error("cannot tokenize the text: {0}")]
     Encode(String),

@@ -195,6 +195,8 @@ pub(crate) struct Vocabulary {
     pub eos: Option<u32>,
     /// The tokens that end a reply.
     pub ends: Vec<u32>,
+    /// The tokens that mark a prefix, a suffix and the middle.
+    pub fill: Option<[u32; 3]>,
     /// Whether encoding puts a space before the text, which decoding must take off.
     pub space_prefix: bool,
 }
@@ -205,7 +207,7 @@ impl Vocabulary {
             return Err(Error::Vocabulary(format!("{} is empty", keys::TOKENS)));
         }
         let mut kinds = read_kinds(metadata, texts.len())?;
-        let ends = assign_roles(metadata, texts, &mut kinds)?;
+        let (ends, fill) = assign_roles(metadata, texts, &mut kinds)?;
         let alphabet = family.pre(metadata)?.map_or(Alphabet::SpaceMarks, |pre| pre.alphabet);
         let (mut bytes, mut starts) = (Vec::new(), vec![0]);
         for (id, (text, kind)) in texts.iter().zip(&kinds).enumerate() {
@@ -252,7 +254,7 @@ impl Vocabulary {
             Family::SentencePiece => metadata.get(keys::ADD_SPACE_PREFIX)?.unwrap_or(true),
             Family::Unigram => metadata.get(keys::ADD_SPACE_PREFIX)?.unwrap_or(false),
         };
-        Ok(Self { bytes, starts, kinds, bos, eos, ends, space_prefix })
+        Ok(Self { bytes, starts, kinds, bos, eos, ends, fill, space_prefix })
     }
 
     pub fn bytes(&self, id: u32) -> Result<&[u8]> {
@@ -280,7 +282,11 @@ fn read_kinds(metadata: &Metadata, vocab_size: usize) -> Result<Vec<Kind>> {
 }
 
 /// Makes control tokens of those that are known by their text, and returns the tokens that end a reply.
-fn assign_roles(metadata: &Metadata, texts: &[String], kinds: &mut [Kind]) -> Result<Vec<u32>> {
+fn assign_roles(
+    metadata: &Metadata,
+    texts: &[String],
+    kinds: &mut [Kind],
+) -> Result<(Vec<u32>, Option<[u32; 3]>)> {
     // Every known text ends in a bracket or a quote, which spares hashing the whole vocabulary.
     let mut known: AHashMap<&str, u32> = texts
         .iter()
@@ -302,11 +308,10 @@ fn assign_roles(metadata: &Metadata, texts: &[String], kinds: &mut [Kind]) -> Re
     if metadata.get::<&str>(keys::PRE)? == Some("flint") {
         ends.extend(promote(&["<|user|>", "<|observation|>"]));
     }
+    let mut fill = Vec::<u32>::new();
     for &(key, is_end, fill_texts) in FILL_TOKENS {
         let ids = special_id(metadata, key, texts.len())?.map_or_else(|| promote(fill_texts), |id| vec![id]);
-        if is_end {
-            ends.extend(ids);
-        }
+        if is_end { ends.extend(ids) } else { fill.extend(ids.first()) }
     }
     for key in [keys::EOS, keys::EOT, keys::EOM] {
         ends.extend(special_id(metadata, key, texts.len())?);
@@ -321,5 +326,5 @@ fn assign_roles(metadata: &Metadata, texts: &[String], kinds: &mut [Kind]) -> Re
     }
     ends.sort_unstable();
     ends.dedup();
-    Ok(ends)
+    Ok((ends, fill.try_into().ok()))
 }

@@ -5,28 +5,41 @@ use std::ffi::OsString;
 use clap::{Arg, Command, error::ErrorKind};
 
 /// llama.cpp's options with one dash and several letters, which clap would read as a run of letters.
-const SHORT: [(&str, &str); 18] = [
+const SHORT: [(&str, &str); 30] = [
     ("-Cr", "--cpu-range"),
+    ("-cnv", "--interactive"),
+    ("-cram", "--cache-ram"),
     ("-ctk", "--cache-type-k"),
     ("-ctv", "--cache-type-v"),
     ("-dev", "--device"),
     ("-dio", "--direct-io"),
     ("-hf", "--hf-repo"),
+    ("-hfd", "--hf-repo-draft"),
     ("-hff", "--hf-file"),
     ("-hfr", "--hf-repo"),
+    ("-hfrd", "--hf-repo-draft"),
     ("-hft", "--hf-token"),
+    ("-if", "--interactive-first"),
+    ("-jf", "--json-schema-file"),
+    ("-lcd", "--lookup-cache-dynamic"),
+    ("-lcs", "--lookup-cache-static"),
     ("-lm", "--load-mode"),
+    ("-md", "--model-draft"),
     ("-mu", "--model-url"),
     ("-ndio", "--no-direct-io"),
     ("-ngl", "--gpu-layers"),
     ("-no-cnv", "--raw"),
+    ("-rea", "--reasoning"),
+    ("-sp", "--special"),
+    ("-st", "--single-turn"),
     ("-sys", "--system-prompt"),
     ("-sysf", "--system-prompt-file"),
     ("-tb", "--threads-batch"),
     ("-ub", "--ubatch-size"),
 ];
 /// Those of one or two commands alone.
-const RARE: [(&str, &str); 2] = [("-bf", "--binary-file"), ("-ofreq", "--output-frequency")];
+const RARE: [(&str, &str); 3] =
+    [("-bf", "--binary-file"), ("-np", "--parallel"), ("-ofreq", "--output-frequency")];
 
 fn is_named(option: &Arg, word: &str) -> bool {
     match word.strip_prefix("--") {
@@ -65,7 +78,7 @@ pub fn respell(
             None => typed.replace('_', "-"),
         };
         let Some(option) = command.get_arguments().find(|option| is_named(option, &name)) else {
-            // Otherwise `-md draft.gguf` would load a model named `d`.
+            // Otherwise `-mg 0` would load a model named `g`.
             if typed.chars().skip(1).take(2).filter(char::is_ascii_alphabetic).count() == 2 {
                 let message = format!("unexpected argument '{}' found", typed.escape_debug());
                 return Err(command.error(ErrorKind::UnknownArgument, message));
@@ -110,7 +123,7 @@ mod tests {
 
     #[test]
     fn an_unknown_run_of_letters_is_not_read_as_an_option_and_its_value() {
-        for option in ["-md", "-fa", "-ctkd"] {
+        for option in ["-mg", "-fa", "-ctkd"] {
             assert!(respelled(&format!("run {option} x")).unwrap_err().to_string().contains(option));
         }
     }

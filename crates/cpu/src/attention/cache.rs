@@ -108,8 +108,32 @@ impl CacheLayout {
         self.page(unsafe { pages.page(page).read(self.head(head)) })
     }
 
+    /// Zeroes every place from `first` on, in one layer's part of a page.
+    pub fn clear_from(&self, first: usize, bytes: &mut [u8]) {
+        if first == PAGE {
+            return;
+        }
+        for head in 0..self.heads {
+            let (keys, values) = bytes[self.head(head)].split_at_mut(self.keys.size);
+            let (keys, key_scales) = keys.split_at_mut(self.keys.cells);
+            let (values, value_scales) = values.split_at_mut(self.values.cells.min(values.len()));
+            let item = |side: &Side| side.cache_type.bits().div_ceil(8);
+            for (block, cells) in keys.chunks_mut(self.keys.cells / BLOCKS).enumerate() {
+                clear_runs(cells, item(&self.keys), first.saturating_sub(block * LANES).min(LANES)..LANES);
+            }
+            clear_runs(values, LANES * item(&self.values), first..PAGE);
+            clear_runs(key_scales, size_of::<u16>(), first..PAGE);
+            clear_runs(value_scales, size_of::<u16>(), first..PAGE);
+        }
+    }
+
     /// In bytes.
     pub fn size(&self) -> usize {
         self.head(self.heads).start
     }
+}
+
+/// In each run of `items.end` items of this size, zeroes those from `items.start` on.
+fn clear_runs(bytes: &mut [u8], size: usize, items: Range<usize>) {
+    bytes.chunks_mut(items.end * size).for_each(|run| run[items.start * size..].fill(0));
 }

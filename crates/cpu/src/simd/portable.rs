@@ -10,9 +10,6 @@ use super::{LANES, Quads, Simd};
 #[derive(Clone, Copy)]
 pub struct Portable;
 
-/// Without the instruction, a fused multiply-add is a slow library call.
-const FUSED: bool = cfg!(any(target_arch = "aarch64", target_feature = "fma"));
-
 /// Defines trait methods lane by lane.
 macro_rules! lanes {
     ($(fn $name:ident($($argument:ident: $type:ty),*) -> $result:ty = |$lane:pat_param| $body:expr;)*) => {$(
@@ -45,6 +42,8 @@ impl Simd for Portable {
     /// Wider loops would take longer to compile than those of all the other sets together.
     const ACCUMULATORS: usize = 1;
     const PREFETCH_DISTANCE: usize = 0;
+    /// Without the instruction, a fused multiply-add is a slow library call.
+    const FUSED: bool = cfg!(any(target_arch = "aarch64", target_feature = "fma"));
     const RAISES_SIGNED_CODES: bool = false;
 
     #[inline(never)]
@@ -68,7 +67,7 @@ impl Simd for Portable {
         fn mul(a: Self::F, b: Self::F) -> Self::F = |i| a[i] * b[i];
         fn div(a: Self::F, b: Self::F) -> Self::F = |i| a[i] / b[i];
         fn mul_add(a: Self::F, b: Self::F, c: Self::F) -> Self::F =
-            |i| if FUSED { a[i].mul_add(b[i], c[i]) } else { a[i] * b[i] + c[i] };
+            |i| if Self::FUSED { a[i].mul_add(b[i], c[i]) } else { a[i] * b[i] + c[i] };
         fn max(a: Self::F, b: Self::F) -> Self::F = |i| max(a[i], b[i]);
         fn min(a: Self::F, b: Self::F) -> Self::F = |i| if a[i] < b[i] { a[i] } else { b[i] };
         fn zero_below(x: Self::F, limit: Self::F, value: Self::F) -> Self::F =

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use oxherd_cpu::{Cpu, Isa, Options, Panels};
-use oxherd_graph::{Batch, Device, Error, GraphId, Network, PoolId, Program, Progress, cases};
+use oxherd_graph::{Batch, Device, Error, GraphId, Network, PageMemory, PoolId, Program, Progress, cases};
 
 use crate::cpu;
 
@@ -116,6 +116,10 @@ impl Program for FrugalProgram {
 
     fn output(&self, index: usize) -> &[f32] {
         self.program.output(index)
+    }
+
+    fn pages(&mut self) -> &mut dyn PageMemory {
+        self.program.pages()
     }
 }
 

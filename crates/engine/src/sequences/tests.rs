@@ -6,7 +6,11 @@ use proptest::{
     test_runner::{Config, RngSeed},
 };
 
-use super::{SequenceId, Sequences};
+use super::{Pages, SequenceId, Sequences};
+
+fn with_pools(pools: &[Pool]) -> Sequences {
+    Sequences::new(pools.iter().map(|&pool| Pages::new(pool, 1)).collect(), 0)
+}
 
 #[derive(Clone, Debug)]
 enum Action {
@@ -55,7 +59,7 @@ fn assert_visible(pools: &[Pool], tables: &[Vec<u32>], first: u32, end: u32) {
 fn advance(sequences: &mut Sequences, pools: &[Pool], id: SequenceId, rows: u32, chunk: u32) -> usize {
     let mut largest = 0;
     let Ok(()) = sequences.provide::<Infallible>(
-        |sequences, pages| sequences.growth(pages, id, rows, chunk as usize),
+        |sequences, pool| sequences.growth(pool, id, [rows, 0], chunk as usize),
         |_, size| {
             largest = largest.max(size);
             Ok(())
@@ -63,7 +67,7 @@ fn advance(sequences: &mut Sequences, pools: &[Pool], id: SequenceId, rows: u32,
     );
     for done in (0..rows).step_by(chunk as usize) {
         let count = chunk.min(rows - done);
-        let sequence = sequences.advance(id, count);
+        let sequence = sequences.advance(id, count, 0);
         assert_visible(pools, &sequence.tables, sequence.reached - count, sequence.reached);
         assert_disjoint(sequences);
     }
@@ -82,7 +86,7 @@ proptest! {
     ) {
         let mut pools = vec![Pool::Paged { window: None }, Pool::Paged { window: Some(window) }, Pool::Encoder];
         pools.extend(with_slot.then_some(Pool::Slot));
-        let mut sequences = Sequences::new(&pools);
+        let mut sequences = with_pools(&pools);
         let mut ids = [(); 3].map(|()| sequences.create());
         for (index, action) in actions {
             let id = ids[index];
@@ -97,7 +101,7 @@ proptest! {
                 }
                 Action::Step { rows, fails: false } => {
                     advance(&mut sequences, &pools, id, rows, chunk);
-                    sequences.settle(id);
+                    sequences.settle(id, 0);
                     let held = sequences.get(id).unwrap().tables[1].iter().filter(|&&page| page != NO_PAGE);
                     prop_assert!(held.count() <= (window as usize).div_ceil(PAGE) + 1);
                 }
@@ -109,7 +113,7 @@ proptest! {
                     prop_assert_eq!(sequences.get(id).unwrap().length, if rewound { target } else { before.0 });
                 }
                 Action::Encode { places } => {
-                    let Ok(()) = sequences.provide::<Infallible>(|_, pages| pages.entries(places), |_, _| Ok(()));
+                    let Ok(()) = sequences.provide::<Infallible>(|all, pool| all.pools()[pool].entries(places), |_, _| Ok(()));
                     let table = &sequences.set_encoded(id, places).tables[2];
                     prop_assert_eq!(table.len(), (places as usize).div_ceil(PAGE));
                 }
@@ -131,11 +135,11 @@ proptest! {
 #[test]
 fn an_ended_sequence_gives_its_pages_to_the_next() {
     let pools = [Pool::Paged { window: None }];
-    let mut sequences = Sequences::new(&pools);
+    let mut sequences = with_pools(&pools);
     for grown_to in [5, 0] {
         let id = sequences.create();
         assert_eq!(advance(&mut sequences, &pools, id, 300, 512), grown_to);
-        sequences.settle(id);
+        sequences.settle(id, 0);
         sequences.remove(id).unwrap();
     }
 }
@@ -143,7 +147,7 @@ fn an_ended_sequence_gives_its_pages_to_the_next() {
 #[test]
 fn a_long_prompt_commits_only_a_window_and_a_chunk() {
     let pools = [Pool::Paged { window: Some(128) }];
-    let mut sequences = Sequences::new(&pools);
+    let mut sequences = with_pools(&pools);
     let id = sequences.create();
     assert_eq!(advance(&mut sequences, &pools, id, 50_000, 512), (128 + 512) / PAGE + 1);
 }

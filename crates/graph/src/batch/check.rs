@@ -10,8 +10,8 @@ fn ensure(holds: bool, reason: &str) -> Result<(), Error> {
 }
 
 /// The entries of a page table that hold these places.
-fn entries(pool: Pool, places: Range<usize>) -> Range<usize> {
-    if pool == Pool::Slot { 0..1 } else { places.start / PAGE..places.end.div_ceil(PAGE) }
+fn entries(places: Range<usize>) -> Range<usize> {
+    places.start / PAGE..places.end.div_ceil(PAGE)
 }
 
 impl Batch {
@@ -28,6 +28,7 @@ impl Batch {
             let rows = &self.rows[sequence.rows.clone()];
             let in_order = rows.windows(2).all(|pair| pair[0].place.checked_add(1) == Some(pair[1].place));
             ensure(in_order, "a sequence's rows must have consecutive places")?;
+            ensure(sequence.draft < rows.len().max(1), "a draft must follow a row that is certain")?;
         }
 
         let graph = network.graphs.get(graph.0);
@@ -36,6 +37,13 @@ impl Batch {
             if let Op::Embed { table, .. } = node.op {
                 let table = table.map(|id| &network.weights[id.0]);
                 self.check_inputs(table, graph.value(node.outputs[0]).width)?;
+            }
+            if node.op == Op::Carried {
+                let floats = self.rows.len() * graph.value(node.outputs[0]).width;
+                ensure(
+                    self.carried.len() == floats,
+                    "each row must carry a vector of the draft head's width",
+                )?;
             }
             if let Op::LookUp { table, key, .. } = node.op {
                 let table = &network.weights[table.0];
@@ -92,7 +100,8 @@ impl Batch {
     fn check_writes(&self, id: PoolId, pool: Pool, reserved: usize) -> Result<(), Error> {
         let spans = self.sequences().filter(|rows| !rows.is_empty()).map(|rows| {
             let first = self.rows[rows.start].place as usize;
-            (rows.start, entries(pool, first..first + rows.len()))
+            let draft = self.sequences[self.owners[rows.start]].draft;
+            (rows.start, if pool == Pool::Slot { 0..1 + draft } else { entries(first..first + rows.len()) })
         });
         for (row, entries) in spans.clone() {
             self.check_pages(row, id, entries, reserved)?;
@@ -116,7 +125,7 @@ impl Batch {
             // Later places hold another sequence's leftovers.
             let written = self.rows[rows.end - 1].place as usize + 1;
             ensure(pool == Pool::Encoder || end <= written, "a row sees places that are not written yet")?;
-            self.check_pages(rows.start, id, entries(pool, start..end), reserved)?;
+            self.check_pages(rows.start, id, entries(start..end), reserved)?;
         }
         Ok(())
     }

@@ -55,6 +55,7 @@ pub fn output_width(network: &Network, op: &Op, inputs: &[usize]) -> Checked<usi
 
     Ok(match op {
         Op::Embed { table, .. } => table.map_or(0, |table| weight(table).columns()),
+        Op::Carried => unreachable!("the builder is given its width"),
         Op::LookUp { table, .. } => weight(*table).columns(),
         Op::NGrams(_, grams) => n_grams_width(network, grams)?,
         Op::Norm(norm) => {

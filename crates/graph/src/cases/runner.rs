@@ -15,9 +15,12 @@ struct Schedule {
     optimized: bool,
     /// The output is wanted of every this many rows.
     every: usize,
+    /// How many further rows each step runs as a draft and takes back.
+    rejected: usize,
 }
 
-const PLAIN: Schedule = Schedule { chunk: usize::MAX, together: false, optimized: false, every: 1 };
+const PLAIN: Schedule =
+    Schedule { chunk: usize::MAX, together: false, optimized: false, every: 1, rejected: 0 };
 
 /// An output row with its sequence and place.
 type Outputs = Vec<((usize, usize), Vec<f32>)>;
@@ -43,9 +46,12 @@ impl Case {
             );
         }
 
-        let schedules = [(1, false, 1), (1, true, 1), (7, true, 3), (usize::MAX, true, 1)];
-        for (chunk, together, every) in schedules {
-            let schedule = Schedule { chunk: chunk.max(self.block), together, optimized: true, every };
+        let schedules =
+            [(1, false, 1, 0), (1, true, 1, 0), (7, true, 3, 0), (usize::MAX, true, 1, 0), (4, true, 1, 2)];
+        for (chunk, together, every, rejected) in schedules {
+            let (chunk, rejected) = (chunk.max(self.block), rejected * self.block);
+            let chunk = if rejected > 0 { chunk.next_multiple_of(self.block) } else { chunk };
+            let schedule = Schedule { chunk, together, optimized: true, every, rejected };
             let wanted: Outputs =
                 found.iter().filter(|((_, place), _)| place % every == 0).cloned().collect();
             let same = bits(&self.run(device, schedule)) == bits(&wanted);
@@ -66,7 +72,9 @@ impl Case {
             device.compile(Arc::clone(&network), &mut |_, _| ControlFlow::Continue(())).unwrap();
         let lengths =
             [self.length, 2 * self.block + 3, self.block].map(|length| length / self.block * self.block);
-        let pages = self.length.div_ceil(PAGE) * lengths.len();
+        // With drafts, a slot's table has a page for each row of a step.
+        let stages = if schedule.rejected > 0 { schedule.chunk + schedule.rejected } else { 1 };
+        let pages = self.length.div_ceil(PAGE).max(stages) * lengths.len();
         (0..network.pools().len()).for_each(|pool| program.reserve(PoolId(pool), pages).unwrap());
 
         let (mut outputs, mut batch) = (Outputs::new(), Batch::default());
@@ -80,14 +88,23 @@ impl Case {
                 let mut wanted = Vec::new();
                 batch.clear();
                 for (seat, &sequence) in set.iter().enumerate() {
-                    let places = start..start.saturating_add(schedule.chunk).min(lengths[sequence]);
-                    let tables =
-                        tables(&network, &places, |index| pages - 1 - index * set.len() - seat, self.length);
+                    let kept = start.saturating_add(schedule.chunk);
+                    let places = start..kept.saturating_add(schedule.rejected).min(lengths[sequence]);
+                    let page = |index| (pages - 1 - index * set.len() - seat) as u32;
+                    // The page of the last row that was kept comes first.
+                    let turn = start / schedule.chunk * (schedule.chunk - 1);
+                    let slots: Vec<_> = (0..stages).map(|stage| page((turn + stage) % stages)).collect();
+                    let tables = tables(&network, &places, page, &slots, self.length);
                     batch.add_sequence(&tables, lengths[sequence] as u32);
+                    batch.set_draft(places.len().min(stages).saturating_sub(1));
                     for place in places {
                         let input = self.input(&mut batch, (sequence * 10_000 + place) as u64, width);
-                        batch.add_row(self.row(input, place), place % schedule.every == 0);
-                        wanted.extend((place % schedule.every == 0).then_some((sequence, place)));
+                        let is_wanted = place % schedule.every == 0 && place < kept;
+                        batch.add_row(self.row(input, place), is_wanted);
+                        batch.carry(&array::from_fn::<_, { super::CARRIED_WIDTH }, _>(|column| {
+                            (place + sequence * column) as f32
+                        }));
+                        wanted.extend(is_wanted.then_some((sequence, place)));
                     }
                 }
                 program.run(GraphId(id), &batch).unwrap();
@@ -143,17 +160,17 @@ impl Case {
 fn tables(
     network: &Network,
     places: &Range<usize>,
-    page: impl Fn(usize) -> usize,
+    page: impl Fn(usize) -> u32,
+    slots: &[u32],
     length: usize,
 ) -> Vec<Vec<u32>> {
     let table = |pool: &Pool| {
         let freed = match *pool {
             Pool::Paged { window: Some(window) } => (places.start + 1).saturating_sub(window as usize) / PAGE,
+            Pool::Slot => return slots.to_vec(),
             _ => 0,
         };
-        (0..length.div_ceil(PAGE))
-            .map(|index| if index < freed { NO_PAGE } else { page(index) as u32 })
-            .collect()
+        (0..length.div_ceil(PAGE)).map(|index| if index < freed { NO_PAGE } else { page(index) }).collect()
     };
     network.pools().iter().map(table).collect()
 }

@@ -88,7 +88,7 @@ impl Interpreter {
         result
     }
 
-    /// Takes a row's slot out, for `change` to bring up to date.
+    /// Has `change` bring a row's slot up to date.
     fn with_slot<T>(
         &mut self,
         (state, size): (StateId, usize),
@@ -96,8 +96,10 @@ impl Interpreter {
         row: usize,
         change: impl FnOnce(&Self, &mut Vec<f32>) -> T,
     ) -> T {
-        let key = (state, batch.table(row, self.network.states[state.0].pool)[0]);
-        let kept = self.slots.remove(&key).filter(|_| batch.rows()[row].place > 0);
+        let table = batch.table(row, self.network.states[state.0].pool);
+        let stage = batch.stages(batch.owner(row)).position(|rows| rows.contains(&row)).unwrap_or_default();
+        let (key, before) = ((state, table[stage]), (state, table[stage.saturating_sub(1)]));
+        let kept = self.slots.get(&before).filter(|_| batch.rows()[row].place > 0).cloned();
         let mut slot = kept.unwrap_or_else(|| vec![0.0; size]);
         let result = change(self, &mut slot);
         self.slots.insert(key, slot);

@@ -1,6 +1,6 @@
 //! Decoders with a mixture of experts.
 
-mod deepseek2;
+pub mod deepseek2;
 mod gpt_oss;
 mod qwen3moe;
 

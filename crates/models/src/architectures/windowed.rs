@@ -1,7 +1,7 @@
 //! Decoders in which most layers see only a window of the sequence.
 
 mod gemma3;
-mod gemma4;
+pub mod gemma4;
 pub mod windows;
 
 use super::Architecture;

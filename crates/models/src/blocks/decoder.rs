@@ -125,7 +125,8 @@ impl Decoder {
         Ok(())
     }
 
-    fn table(model: &mut Loader) -> Result<WeightId, Error> {
+    /// The embedding.
+    pub fn table(model: &mut Loader) -> Result<WeightId, Error> {
         model.weight("token_embd.weight", &[model.info.width, model.info.vocabulary])
     }
 }

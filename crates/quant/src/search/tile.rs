@@ -43,7 +43,7 @@ impl<S: Simd> Tile<S> {
         let per_heaviest = ratio(all(zero, 1.0), block_extreme(heaviest, self.groups));
         for (&value, weight) in self.values.iter().zip(&mut self.weights) {
             let size = value * value * per_variance;
-            let emphasis = ((size * size) * (size * size) + 1.0).sqrt();
+            let emphasis = ((size * size) * (size * size) + 1.0).sqrt().min(self.aim.ceiling);
             // The floor leaves columns that calibration never reached something to go by.
             *weight = (*weight * per_heaviest).max(1e-8) * emphasis;
         }

@@ -29,7 +29,7 @@ pub(super) struct Forms {
 
 pub(super) struct Compiled {
     environment: Environment<'static>,
-    source: String,
+    pub source: String,
     abilities: OnceLock<Abilities>,
 }
 

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use super::{Chat, Ending, Message, Tool, ToolCall, ToolChoice};
 use crate::{Error, Result};
@@ -62,6 +62,19 @@ impl<'a> Field<'a> {
 }
 
 impl Chat {
+    /// The fields of a body that [`from_value`](Self::from_value) reads.
+    pub const FIELDS: [&str; 9] = [
+        "messages",
+        "tools",
+        "tool_choice",
+        "parallel_tool_calls",
+        "chat_template_kwargs",
+        "reasoning_effort",
+        "documents",
+        "add_generation_prompt",
+        "continue_final_message",
+    ];
+
     /// Reads an OpenAI chat body.
     pub fn from_json(body: &str) -> Result<Self> {
         let body = serde_json::from_str(body.trim_start_matches('\u{FEFF}'));
@@ -100,6 +113,25 @@ impl Chat {
             variables,
             ending,
         })
+    }
+}
+
+impl Message {
+    /// The message as an OpenAI chat body or reply has it.
+    pub fn to_value(&self) -> Value {
+        let mut value = json!({"role": self.role, "content": self.content});
+        if let Some(reasoning) = &self.reasoning {
+            value["reasoning_content"] = json!(reasoning);
+        }
+        if !self.tool_calls.is_empty() {
+            let function =
+                |call: &ToolCall| json!({"name": call.name, "arguments": json!(call.arguments).to_string()});
+            let call =
+                |call: &ToolCall| json!({"id": call.id, "type": "function", "function": function(call)});
+            value["tool_calls"] = self.tool_calls.iter().map(call).collect();
+        }
+        self.fields.iter().for_each(|(key, field)| value[key] = field.clone());
+        value
     }
 }
 

@@ -100,6 +100,11 @@ impl ChatTemplate {
         Ok(if after.starts_with(' ') { before } else { before.trim_end() }.into())
     }
 
+    /// Its Jinja source, for conversations with no tools.
+    pub fn source(&self) -> &str {
+        &self.plain.source
+    }
+
     pub(crate) fn abilities(&self, chat: &Chat) -> &Abilities {
         self.compiled(chat).abilities()
     }

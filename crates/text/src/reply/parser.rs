@@ -128,6 +128,11 @@ impl ReplyParser {
         self.state == State::Reasoning
     }
 
+    /// Whether the next text is certain to be something other than content or a call.
+    pub fn is_before_content(&self) -> bool {
+        matches!(self.state, State::Reasoning | State::Header)
+    }
+
     /// The reply so far, with the calls that are whole.
     pub fn message(&self) -> &Message {
         &self.message

@@ -127,6 +127,20 @@ impl Tokenizer {
         Ok((ids, second))
     }
 
+    /// The prompt for the text between `prefix` and `suffix`, in which the text of a control token stays text.
+    pub fn encode_gap(&self, prefix: &str, suffix: &str, suffix_first: bool) -> Result<Vec<u32>> {
+        let [before, after, middle] = self.vocabulary.fill.ok_or(Error::NoFillTokens)?;
+        let mut parts = [(before, prefix), (after, suffix)];
+        parts.rotate_left(usize::from(suffix_first));
+        let mut ids = Vec::from_iter(self.first);
+        for (marker, text) in parts {
+            ids.push(marker);
+            ids.extend(self.encode(text, EncodeOptions::default())?);
+        }
+        ids.push(middle);
+        Ok(ids)
+    }
+
     /// Turns the ids of a whole text back into it, without control tokens. To stream, use a [`Decoder`].
     pub fn decode(&self, ids: &[u32]) -> Result<String> {
         let mut decoder = Decoder::reply(self);

@@ -15,11 +15,11 @@ use crate::vocabulary::{Family, Vocabulary};
 use crate::{Result, keys};
 
 enum Algorithm {
-    Bytes(Bpe),
+    Bytes(Box<Bpe>),
     Characters(Box<CharacterBpe>),
-    WordPiece(WordPiece),
+    WordPiece(Box<WordPiece>),
     Unigram(Box<Unigram>),
-    Rwkv(Rwkv),
+    Rwkv(Box<Rwkv>),
 }
 
 /// Which texts get a space put before them.
@@ -47,12 +47,12 @@ impl Model {
         let pre = family.pre(metadata)?;
         let algorithm = match (family, pre) {
             (Family::WordPiece, _) => {
-                Algorithm::WordPiece(WordPiece::new(metadata, texts, &vocabulary.kinds)?)
+                Algorithm::WordPiece(Box::new(WordPiece::new(metadata, texts, &vocabulary.kinds)?))
             }
             (Family::Unigram, _) => Algorithm::Unigram(Box::new(Unigram::new(metadata, texts, vocabulary)?)),
-            (Family::Rwkv, _) => Algorithm::Rwkv(Rwkv::new(vocabulary)?),
+            (Family::Rwkv, _) => Algorithm::Rwkv(Box::new(Rwkv::new(vocabulary)?)),
             (_, Some(pre)) if pre.alphabet == Alphabet::Bytes => {
-                Algorithm::Bytes(Bpe::new(metadata, pre, texts, &vocabulary.kinds)?)
+                Algorithm::Bytes(Box::new(Bpe::new(metadata, pre, texts, &vocabulary.kinds)?))
             }
             _ => Algorithm::Characters(Box::new(CharacterBpe::new(metadata, pre, texts, vocabulary)?)),
         };

@@ -12,6 +12,7 @@ use crate::{
         rotary::{RotarySettings, Scaling, yarn_magnitude},
     },
     checkpoint::{Config, Defaults, Mapping, ROWS, Source},
+    heads::{self, Head},
     keys::{MAX_HEAD_WIDTH, MAX_LAYERS, MAX_SIZE, check_size},
     loader::Loader,
 };
@@ -23,23 +24,38 @@ pub const ARCHITECTURE: Architecture = Architecture {
     import,
 };
 
+pub const HEAD: Head = Head {
+    name: "deepseek2",
+    target: "deepseek2",
+    build: |model, target| {
+        let mixer = mixer(model)?;
+        let layer = layer(model, model.info.layers, mixer)?;
+        heads::next_token(model, target, &layer)
+    },
+};
+
 const LOG_MULTIPLIER: &str = "rope.scaling.yarn_log_multiplier";
 
 fn build(model: &mut Loader) -> Result<(), Error> {
+    let mixer = mixer(model)?;
+    let layers = Layer::each(model, |index| layer(model, index, mixer))?;
+    Decoder::new(mixer.norm).build(model, &layers).map(drop)
+}
+
+fn mixer(model: &mut Loader) -> Result<LatentAttention, Error> {
     model.keys.refuse_unless("attention.temperature_scale", 0_f32, "queries that grow with the position")?;
     let (norm, sizes) = (Normalization::rms(model)?, LatentSizes::new(model)?);
     let (rotary, sharpness) = rotary(model)?;
     let scale = (sharpness.powi(2) / ((sizes.content + sizes.turned) as f64).sqrt()) as f32;
-    let mixer = LatentAttention { sizes, norm, rotary, scale };
-    let dense: usize = model.keys.get("leading_dense_block_count")?.unwrap_or(0);
-    let layers = Layer::each(model, |layer| {
-        Ok(if layer < dense {
-            Layer::new(norm, mixer, FeedForward::gated(model, layer, Activation::Silu)?)
-        } else {
-            Layer::new(norm, mixer, experts(model, layer)?)
-        })
-    })?;
-    Decoder::new(norm).build(model, &layers).map(drop)
+    Ok(LatentAttention { sizes, norm, rotary, scale })
+}
+
+fn layer(model: &Loader, index: usize, mixer: LatentAttention) -> Result<Layer<'static>, Error> {
+    Ok(if index < model.keys.get("leading_dense_block_count")?.unwrap_or(0) {
+        Layer::new(mixer.norm, mixer, FeedForward::gated(model, index, Activation::Silu)?)
+    } else {
+        Layer::new(mixer.norm, mixer, experts(model, index)?)
+    })
 }
 
 /// The angles, and what multiplies whole queries and keys, the columns that do not turn included.

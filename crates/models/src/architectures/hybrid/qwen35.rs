@@ -4,20 +4,21 @@ use oxherd_graph::{Activation, Pairing};
 
 use super::Architecture;
 use crate::{
-    Error,
+    Error, Info,
     blocks::{
-        Attention, Block, Decoder, FeedForward, Layer, Normalization,
+        Attention, Block, Decoder, FeedForward, Layer, Normalization, Rotary,
         recurrent::GatedDelta,
         rotary::{Axes, RotarySettings},
     },
     checkpoint::{Config, Defaults, Mapping, Source},
+    heads::{self, Head},
     keys::MAX_HEAD_WIDTH,
     loader::Loader,
 };
 
 pub const ARCHITECTURE: Architecture = Architecture {
     name: "qwen35",
-    build: |model| build(model, |model, layer| FeedForward::gated(model, layer, Activation::Silu)),
+    build: |model| build(model, feed_forward),
     classes: &[
         ("Qwen3_5ForConditionalGeneration", "qwen3_5"),
         ("Qwen3_5ForCausalLM", "qwen3_5_text"),
@@ -26,30 +27,54 @@ pub const ARCHITECTURE: Architecture = Architecture {
     import: |config, map| import(config, map, 4),
 };
 
+pub const HEAD: Head =
+    Head { name: "qwen35", target: "qwen35", build: |model, target| head(model, target, feed_forward) };
+
+type MakeBlock<F> = fn(&Loader, usize) -> Result<F, Error>;
+
+fn feed_forward(model: &Loader, layer: usize) -> Result<FeedForward, Error> {
+    FeedForward::gated(model, layer, Activation::Silu)
+}
+
 /// The model, with each layer's feed-forward left to the caller.
-pub fn build<F: Block>(
-    model: &mut Loader,
-    feed_forward: impl Fn(&Loader, usize) -> Result<F, Error>,
-) -> Result<(), Error> {
-    let norm = Normalization::rms(model)?;
-    let axes = Axes::Interleaved(Axes::sections(model)?);
-    let rotary = Some(RotarySettings { axes, ..RotarySettings::new(model)? }.build(model, Pairing::Halves)?);
-    let (delta, recurrent) = (GatedDelta::new(model)?, GatedDelta::layers(model)?);
-    let layers = Layer::each(model, |layer| {
-        let mixer: Box<dyn Block> = if recurrent[layer] {
-            Box::new(delta)
-        } else {
-            Box::new(Attention {
-                rotary,
-                head_norm: Some(norm),
-                gated: true,
-                ..Attention::new(model, layer)?
-            })
-        };
-        let norms = ["attn_norm", "post_attention_norm"];
-        Ok(Layer { norms, ..Layer::new(norm, mixer, feed_forward(model, layer)?) })
+pub fn build<F: Block>(model: &mut Loader, feed_forward: MakeBlock<F>) -> Result<(), Error> {
+    let (rotary, delta, recurrent) = (rotary(model)?, GatedDelta::new(model)?, GatedDelta::layers(model)?);
+    let layers = Layer::each(model, |index| {
+        layer(model, index, rotary, recurrent[index].then_some(delta), feed_forward)
     })?;
-    Decoder::new(norm).build(model, &layers).map(drop)
+    Decoder::new(Normalization::rms(model)?).build(model, &layers).map(drop)
+}
+
+pub fn head<F: Block>(model: &mut Loader, target: &Info, feed_forward: MakeBlock<F>) -> Result<(), Error> {
+    let rotary = rotary(model)?;
+    let layer = layer(model, model.info.layers, rotary, None, feed_forward)?;
+    heads::next_token(model, target, &layer)
+}
+
+pub fn rotary(model: &mut Loader) -> Result<Rotary, Error> {
+    let axes = Axes::Interleaved(Axes::sections(model)?);
+    RotarySettings { axes, ..RotarySettings::new(model)? }.build(model, Pairing::Halves)
+}
+
+fn layer<'a, F: Block + 'a>(
+    model: &Loader,
+    index: usize,
+    rotary: Rotary,
+    delta: Option<GatedDelta>,
+    feed_forward: MakeBlock<F>,
+) -> Result<Layer<'a>, Error> {
+    let norm = Normalization::rms(model)?;
+    let mixer: Box<dyn Block> = match delta {
+        Some(delta) => Box::new(delta),
+        None => Box::new(Attention {
+            rotary: Some(rotary),
+            head_norm: Some(norm),
+            gated: true,
+            ..Attention::new(model, index)?
+        }),
+    };
+    let norms = ["attn_norm", "post_attention_norm"];
+    Ok(Layer { norms, ..Layer::new(norm, mixer, feed_forward(model, index)?) })
 }
 
 /// All but the experts. `key_value_heads` is the class's default.

@@ -7,6 +7,7 @@ use crate::{
     Error,
     blocks::experts::{ExpertSizes, MAX_EXPERTS, MixtureOfExperts, SharedExpert},
     checkpoint::{Config, Mapping},
+    heads::Head,
     keys::MAX_SIZE,
     loader::Loader,
 };
@@ -19,6 +20,12 @@ pub const ARCHITECTURE: Architecture = Architecture {
         ("Qwen3_5MoeForCausalLM", "qwen3_5_moe_text"),
     ],
     import,
+};
+
+pub const HEAD: Head = Head {
+    name: "qwen35moe",
+    target: "qwen35moe",
+    build: |model, target| qwen35::head(model, target, experts),
 };
 
 pub const SHARED_WIDTH: &str = "expert_shared_feed_forward_length";

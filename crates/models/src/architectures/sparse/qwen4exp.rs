@@ -1,6 +1,6 @@
 //! Qwen3.5's mixers and experts on several residual streams, with indexed attention and hashed n-grams.
 
-use oxherd_graph::{Activation, Pairing};
+use oxherd_graph::Activation;
 
 use super::{
     Architecture,
@@ -18,7 +18,6 @@ use crate::{
         Attention, Block, Decoder, Normalization,
         experts::{ExpertSizes, MAX_EXPERTS},
         recurrent::GatedDelta,
-        rotary::{Axes, RotarySettings},
     },
     checkpoint::{Config, Defaults, Mapping, Source},
     keys::MAX_SIZE,
@@ -34,8 +33,7 @@ pub const ARCHITECTURE: Architecture = Architecture {
 
 fn build(model: &mut Loader) -> Result<(), Error> {
     let norm = Normalization::rms(model)?;
-    let axes = Axes::Interleaved(Axes::sections(model)?);
-    let rotary = RotarySettings { axes, ..RotarySettings::new(model)? }.build(model, Pairing::Halves)?;
+    let rotary = qwen35::rotary(model)?;
     let delta = GatedDelta { gate: Activation::Sigmoid, ..GatedDelta::new(model)? };
     let (recurrent, indexers) = (GatedDelta::layers(model)?, Indexers::each(model, norm, rotary)?);
     let (decoder, streams) = (Decoder::new(norm), Streams::new(model, norm)?);

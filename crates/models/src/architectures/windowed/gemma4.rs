@@ -1,6 +1,7 @@
 //! Gemma 4's language model. To Gemma 3 it adds wider heads in the layers with no window, caches that the
 //! last layers share, an embedding for each layer, and experts beside the feed-forward.
 
+pub mod assistant;
 mod import;
 
 use std::collections::HashMap;
@@ -46,17 +47,26 @@ fn build(model: &mut Loader) -> Result<(), Error> {
     share_caches(model, &mut mixers)?;
     let x = decoder.start(model)?;
     let inputs = layer_inputs(model, norm, x)?;
+    let layers = layers(model, norm, &mixers, inputs)?;
+    let x = Decoder::layers(model, x, &layers)?;
+    decoder.end(model, x).map(drop)
+}
+
+fn layers(
+    model: &Loader,
+    norm: Normalization,
+    mixers: &[Attention],
+    inputs: Option<ValueId>,
+) -> Result<Vec<Layer<'static>>, Error> {
     let routed = model.keys.get::<usize>("expert_count")?.is_some_and(|count| count > 0);
-    let layers = Layer::each(model, |layer| {
+    Layer::each(model, |layer| {
         let mixer =
             Attention { scale: 1.0, value_norm: Some(norm), values_from_keys: true, ..mixers[layer].clone() };
         let dense = FeedForward::gated(model, layer, Activation::Gelu)?;
         let experts = routed.then(|| MixtureOfExperts::new(model, layer, Activation::Gelu)).transpose()?;
         let after = Box::new(AfterAttention { norm, dense, experts, inputs, layer });
         Ok(Layer { post_norms: Some(POST_NORMS), after: Some(after), ..Layer::mixer_only(norm, mixer) })
-    })?;
-    let x = Decoder::layers(model, x, &layers)?;
-    decoder.end(model, x).map(drop)
+    })
 }
 
 /// Each of the last layers reads the cache of the last layer of its kind that has one. Since they write no
