@@ -1,16 +1,17 @@
 #!/usr/bin/env python3
 """Time the tokenizers beside llama.cpp's, and check that the ids agree.
 
-Usage: tokenizer_speed.py TIMER VOCABULARY...      (needs: llama-cpp-python gguf numpy)
+Usage: tokenizer_speed.py OXHERD VOCABULARY...      (needs: llama-cpp-python gguf numpy)
 
-TIMER is the program that `cargo build --release -p oxherd-text --example time_tokenizer` makes. A VOCABULARY is a
-GGUF file. `rwkv:FILE` stands for RWKV's algorithm on the 65,000 first tokens of FILE.
+A VOCABULARY is a GGUF file. `rwkv:FILE` stands for RWKV's algorithm on the 65,000 first tokens of FILE. Oxherd's
+time is that of the whole `tokenize` command, less its time on one letter.
 
 The text is 10 MB: 4 of prose (Python's reference manual and this project's documents), 4 of Python's library
 source, and 2 of seeded random words in five other scripts, with numbers and emoji.
 """
 
 import ctypes
+import json
 import pydoc_data.topics
 import random
 import subprocess
@@ -23,7 +24,6 @@ from pathlib import Path
 import llama_cpp as ll
 import numpy as np
 import vocabularies
-from numpy.typing import NDArray
 
 MEGABYTE = 1_000_000
 # Cyrillic, Arabic, Han, Hiragana and Hangul, and the longest word in each.
@@ -64,16 +64,30 @@ def rwkv_from(path: Path, out: Path) -> Path:
     return out
 
 
-def ours(timer: str, path: Path, texts: list[bytes], folder: Path) -> list[tuple[float, NDArray[np.int32]]]:
-    files = [folder / f"{index}.txt" for index in range(len(texts))]
-    for file, text in zip(files, texts, strict=True):
-        file.write_bytes(text)
-    lines = subprocess.run([timer, path, *files], check=True, stdout=subprocess.PIPE).stdout.split()
-    ids = [np.fromfile(file.with_suffix(".ids"), "<i4") for file in files]
-    return list(zip(map(float, lines), ids, strict=True))
+def ours(oxherd: str, path: Path, texts: list[bytes], folder: Path) -> list[tuple[float, list[int]]]:
+    def timed(text: bytes) -> tuple[float, list[int]]:
+        (folder / "text").write_bytes(text)
+        command = [
+            oxherd,
+            "tokenize",
+            "--no-bos",
+            "--no-parse-special",
+            "-m",
+            str(path),
+            "-f",
+            str(folder / "text"),
+        ]
+        with (folder / "ids").open("wb") as out:
+            start = time.perf_counter()
+            subprocess.run(command, check=True, stdout=out)
+            seconds = time.perf_counter() - start
+        return seconds, json.loads((folder / "ids").read_bytes())
+
+    starting = min(timed(b"a")[0] for _ in range(3))
+    return [(seconds - starting, ids) for seconds, ids in map(timed, texts)]
 
 
-def main(timer: str, *names: str) -> None:
+def main(oxherd: str, *names: str) -> None:
     text = mixed_text()
     runs = [character.encode() * count for character in REPEATED for count in (MEGABYTE, 4 * MEGABYTE)]
     print("| Vocabulary | MB/s | llama.cpp | Ratio | Same ids | Slowest million, ms | Four million, ms |")
@@ -82,7 +96,7 @@ def main(timer: str, *names: str) -> None:
             folder, path = Path(temporary), Path(name.removeprefix("rwkv:"))
             if name.startswith("rwkv:"):
                 path = rwkv_from(path, folder / "rwkv.gguf")
-            (seconds, ids), *repeats = ours(timer, path, [text, *runs], folder)
+            (seconds, ids), *repeats = ours(oxherd, path, [text, *runs], folder)
             peer = vocabularies.Peer(path)
             start = time.perf_counter()
             expected = peer.encode(text)

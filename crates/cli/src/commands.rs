@@ -79,7 +79,10 @@ fn tokenize(args: &Tokenize) -> Result<(), Error> {
     let options = LoadOptions { overrides: args.metadata.overrides(), ..fetch_options(&args.which) };
     let ids =
         Text::load(args.which.source()?, &options)?.tokenize(&text, !args.no_bos, !args.no_parse_special)?;
-    terminal::print(|out| writeln!(out, "{ids:?}"))
+    // `write!` would take half as long as tokenizing does.
+    let (mut text, mut digits) = (String::new(), itoa::Buffer::new());
+    ids.into_iter().for_each(|id| text.extend([", ", digits.format(id)]));
+    terminal::print(|out| writeln!(out, "[{}]", text.trim_start_matches(", ")))
 }
 
 fn random(args: &Random) -> Result<(), Error> {

@@ -9,7 +9,7 @@ fn a_body_renders_under_the_models_template_or_another() {
     desk.write("t.jinja", "\u{FEFF}[{{ eos_token }}]\r\n{{ messages[0].content }}{{ x }}\r\n");
     let chatml = "<|im_start|>user\na<|im_end|>\n<|im_start|>assistant\n";
     assert_eq!(desk.run("template -m m.gguf -f body.json").ok(), chatml);
-    assert_eq!(desk.pipe("template --chat-template chatml", BODY).ok(), chatml);
+    assert_eq!(desk.pipe("template --chat-template chatml", &BODY.replace("user", " User")).ok(), chatml);
     assert_eq!(desk.run("template --chat-template-file t.jinja -f body.json").ok(), "[]\na1");
     assert_eq!(desk.run("template -m m.gguf --chat-template {{eos_token!=''}} -f body.json").ok(), "True");
 }

@@ -18,8 +18,10 @@ const INDEX: &str = "model.safetensors.index.json";
 const TOKENIZER: &str = "tokenizer.json";
 const TOKENIZER_MODEL: &str = "tokenizer.model";
 const TOKENIZER_CONFIG: &str = "tokenizer_config.json";
-const SMALL_FILES: [&str; 9] = [
+const SMALL_FILES: [&str; 11] = [
     CONFIG,
+    "modules.json",
+    "rwkv_vocab_v20230424.txt",
     "generation_config.json",
     TOKENIZER,
     TOKENIZER_MODEL,
@@ -31,8 +33,15 @@ const SMALL_FILES: [&str; 9] = [
 ];
 /// Fetched only in the absence of `tokenizer.json`. A converter that cannot read one must still see
 /// it, or it would take the checkpoint for one without a tokenizer.
-const OTHER_TOKENIZERS: [&str; 6] =
-    ["vocab.json", "merges.txt", "vocab.txt", "spiece.model", "tekken.json", "tiktoken.model"];
+const OTHER_TOKENIZERS: [&str; 7] = [
+    "vocab.json",
+    "merges.txt",
+    "vocab.txt",
+    "spiece.model",
+    "sentencepiece.bpe.model",
+    "tekken.json",
+    "tiktoken.model",
+];
 /// For each of the two files that arrive before the caller can refuse.
 const MAX_JSON_BYTES: u64 = 128 << 20;
 
@@ -176,6 +185,7 @@ fn needed_files(cache: &RepoCache<'_>, listing: &Listing) -> Result<Vec<String>>
     let is_small = |path: &&str| {
         SMALL_FILES.contains(path)
             || (OTHER_TOKENIZERS.contains(path) && !listing.has(TOKENIZER))
+            || path.ends_with("_Pooling/config.json")
             || (path.starts_with("additional_chat_templates/") && path.ends_with(".jinja"))
     };
     let mut files: Vec<String> = listing.paths().filter(is_small).map(str::to_owned).collect();

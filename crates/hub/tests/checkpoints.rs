@@ -48,8 +48,10 @@ fn only_what_conversion_needs_is_fetched() {
     let needed = [
         "config.json",
         "model.safetensors.index.json",
+        "1_Pooling/config.json",
         "chat_template.jinja",
         "generation_config.json",
+        "modules.json",
         "tokenizer.json",
         "tokenizer_config.json",
         "m-1.safetensors",

@@ -2,7 +2,7 @@
 
 use std::ops::ControlFlow::Continue;
 
-use oxherd::{EmbedOptions, Embedder, LoadOptions, Model, Pooling, best_first, cosine};
+use oxherd::{EmbedOptions, Embedder, LoadOptions, Model, best_first, cosine};
 use serde::{Deserialize, de::DeserializeOwned};
 
 #[derive(Deserialize)]
@@ -17,13 +17,12 @@ fn case<T: DeserializeOwned>(name: &str) -> Case<T> {
     serde_json::from_str(line.unwrap()).unwrap()
 }
 
-fn embedder(name: &str, pooling: Option<Pooling>) -> Embedder {
-    Embedder::load(name, &LoadOptions::default(), &EmbedOptions { pooling, ..EmbedOptions::default() })
-        .unwrap()
+fn embedder(name: &str) -> Embedder {
+    Embedder::load(name, &LoadOptions::default(), &EmbedOptions::default()).unwrap()
 }
 
 fn assert_embeddings(name: &str) {
-    let (case, mut model) = (case::<Vec<f32>>(name), embedder(name, Some(Pooling::Mean)));
+    let (case, mut model) = (case::<Vec<f32>>(name), embedder(name));
     let vectors = model.embed(&case.inputs).unwrap();
     assert_eq!(vectors.len(), case.expected.len());
     for ((vector, expected), text) in vectors.iter().zip(&case.expected).zip(&case.inputs) {
@@ -49,7 +48,7 @@ fn a_multilingual_embedder_matches_transformers() {
 fn a_cross_encoder_gives_transformers_ranking_and_scores() {
     let name = "cross-encoder/ms-marco-MiniLM-L6-v2";
     let case = case::<f32>(name);
-    let ranking = embedder(name, None).rank(&case.query.unwrap(), &case.inputs).unwrap();
+    let ranking = embedder(name).rank(&case.query.unwrap(), &case.inputs).unwrap();
     let expected = best_first(case.expected);
     assert_eq!(ranking.len(), expected.len());
     for (found, expected) in ranking.iter().zip(expected) {

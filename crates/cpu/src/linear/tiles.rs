@@ -315,7 +315,7 @@ pub fn multiply_floats<S: Simd, F: Float>(s: S, panel: &[u8], tile: &[Floats], s
         sums.fill(s.zero());
         for (block, inputs) in bytemuck::cast_slice(panel).iter().zip(tile.chunks_exact(sums.len())) {
             prefetch::<S, F::Block>(s, block, 0, size_of::<F::Block>());
-            in_registers!([12, 8, 6, 4, 2, 1] up to S::ACCUMULATORS, inputs, sums => {
+            in_registers!([16, 8, 6, 4, 2, 1] up to S::ACCUMULATORS, inputs, sums => {
                 add_floats::<S, F, _>(s, block, inputs, sums);
             });
         }

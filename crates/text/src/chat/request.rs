@@ -152,13 +152,19 @@ fn message(field: &Field) -> Result<Message> {
     };
     let reasoning = REASONING.into_iter().find_map(|key| field.get(key).optional(Field::text).transpose());
     Ok(Message {
-        role: field.get("role").text()?,
+        role: standard(field.get("role").text()?),
         content: parts.join("\n"),
         parts: if parts.len() > 1 { parts } else { Vec::new() },
         reasoning: reasoning.transpose()?,
         tool_calls: field.get("tool_calls").list(call)?,
         fields,
     })
+}
+
+/// A template would take `User` for a role of its own.
+fn standard(role: String) -> String {
+    let mut known = ["system", "developer", "user", "assistant", "tool"].into_iter();
+    known.find(|known| known.eq_ignore_ascii_case(role.trim())).map_or(role, String::from)
 }
 
 fn part(field: &Field) -> Result<String> {
