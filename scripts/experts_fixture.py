@@ -70,7 +70,7 @@ def fused(saved: Shapes) -> Shapes:
 
 
 def packed(saved: Shapes) -> Shapes:
-    shapes = {}
+    shapes: Shapes = {}
     for name, shape in saved.items():
         if name.endswith("_proj"):
             scales = [shape[0], shape[2], shape[1] // 32]

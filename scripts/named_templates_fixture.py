@@ -22,7 +22,7 @@ def render(name: bytes, turns: list[tuple[str, str]]) -> str:
 
 def main() -> None:
     listed = (ctypes.c_char_p * 256)()
-    names = listed[: ll.llama_chat_builtin_templates(listed, len(listed))]
+    names = list(filter(None, listed[: ll.llama_chat_builtin_templates(listed, len(listed))]))
     # Yandex's format has no system turn, which llama.cpp drops and we refuse.
     cases = {name: CONVERSATIONS[: 2 if name == b"yandex" else None] for name in names}
     hashes = {name.decode(): [fnv_1a(render(name, turns)) for turns in cases[name]] for name in names}

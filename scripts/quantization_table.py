@@ -21,8 +21,9 @@ def main() -> None:
     parser.add_argument("mixes", nargs="+")
     args = parser.parse_args()
     args.folder.mkdir(exist_ok=True)
-    perplexity = [args.oxherd, "perplexity", "--json", "--kl-divergence-base", args.folder / "base.logits"]
-    if not perplexity[-1].exists():
+    base = args.folder / "base.logits"
+    perplexity = [args.oxherd, "perplexity", "--json", "--kl-divergence-base", base]
+    if not base.exists():
         output(*perplexity, "-m", args.model, "-f", args.text, "--chunks", 8)
 
     print("| Mix | MB | KL divergence | Same top, % | pp512 | Ratio | tg128 | Ratio |")

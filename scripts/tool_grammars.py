@@ -46,7 +46,7 @@ HARD = {
     },
     "required": ["code", "pair"],
 }
-MORE = [
+MORE: list[Json] = [
     {"name": "get", "parameters": HARD},
     {"name": "now"},
     {"name": "free", "parameters": {"type": "object"}},
@@ -120,7 +120,7 @@ def walk(
 
 def check(program: str, name: str, source: str, choice: Any, as_controls: bool) -> int:
     """Returns the number of calls in the random replies."""
-    body = {"messages": [QUESTION], "tools": TOOLS, "tool_choice": choice}
+    body: Json = {"messages": [QUESTION], "tools": TOOLS, "tool_choice": choice}
     body["chat_template_kwargs"] = {"enable_thinking": True}
     markers = sorted(set(MARKER.findall(source + FORMATS[name]["sample"] + "<|constrain|>")))
     vocabulary = Vocabulary(markers if as_controls else [])
