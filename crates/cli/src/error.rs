@@ -79,6 +79,7 @@ impl Error {
                 " (-c, -ctk, -ctv), or raise --memory"
             }
             Self::Library(oxherd::Error::Engine(engine::Error::Keep { .. })) => " with --keep",
+            Self::Library(oxherd::Error::Head(_)) => " (--spec off)",
             Self::Library(oxherd::Error::Unconstrained) => " with --reasoning-budget",
             Self::Library(oxherd::Error::Model(oxherd::ModelError::OnlyHead(_))) => " (-md)",
             Self::Library(oxherd::Error::Encoder(_)) => " with `oxherd embed`",

@@ -2,6 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use same_file::{Handle, is_same_file};
+
 use crate::error::Error;
 
 /// The start of a file, version 1.0, that holds a matrix of f32.
@@ -17,7 +19,11 @@ pub fn header(rows: usize, columns: usize) -> Vec<u8> {
 
 /// Refuses an output path that leads to one of the files that are being read.
 pub fn refuse_inputs<'a>(output: &Path, inputs: impl IntoIterator<Item = &'a PathBuf>) -> Result<(), Error> {
-    match inputs.into_iter().any(|input| same_file::is_same_file(input, output).unwrap_or(false)) {
+    let is_piped_in = output.is_file()
+        && Handle::stdin()
+            .ok()
+            .is_some_and(|input| Handle::from_path(output).is_ok_and(|output| input == output));
+    match is_piped_in || inputs.into_iter().any(|input| is_same_file(input, output).unwrap_or(false)) {
         true => Err(Error::OutputIsInput(output.to_owned())),
         false => Ok(()),
     }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::Desk;
+use crate::{Desk, Outcome};
 
 const BATCH: &str = "batch -m m.gguf -f in.jsonl -o out.jsonl";
 
@@ -65,7 +65,11 @@ fn a_bad_line_is_named_before_any_work_and_a_failed_one_stops_no_other() {
         outcome.fails(1, cause);
     }
     desk.run("batch -m m.gguf -f in.jsonl -o ./in.jsonl").fails(1, "is the input");
-    assert_eq!(desk.names(), ["in.jsonl", "m.gguf"]);
+    let piped = std::fs::File::open(desk.path("in.jsonl")).unwrap();
+    Outcome::of(desk.command("batch -m m.gguf -o in.jsonl").stdin(piped)).fails(1, "is the input");
+    desk.write("grammar", "root ::= [a]");
+    desk.run("batch -m m.gguf -f in.jsonl --grammar-file grammar -o grammar").fails(1, "is the input");
+    assert_eq!(desk.names(), ["grammar", "in.jsonl", "m.gguf"]);
 
     desk.write("in.jsonl", "{\"prompt\":\"a b c d e\"}\n{\"prompt\":\"a\"}");
     desk.run(&format!("{BATCH} -c 4")).fails(1, "1 of the requests failed");

@@ -208,6 +208,7 @@ fn a_prompt_cache_saves_the_work_and_changes_nothing() {
     let (state, model) = (desk.read("state"), desk.read("m.gguf"));
     run("a", "state -ctk q8_0").fails(1, "another model or cache type");
     run("a", "m.gguf").fails(1, "not a state that Oxherd saved");
+    run("a", "state -cram 0").fails(2, "no room");
     run("a", "missing/state").fails(1, "cannot write missing/state");
     assert_eq!((desk.read("state"), desk.read("m.gguf")), (state.clone(), model));
     desk.write("state", &state[..state.len() - 9]);

@@ -123,6 +123,9 @@ pub enum Error {
         "the model did not close its reasoning, so the constraint could not apply; give it a reasoning budget"
     )]
     Unconstrained,
+    /// A draft head does not fit its model.
+    #[error("cannot use the draft head: {0}; the model runs without it if speculation is off")]
+    Head(oxherd_models::Error),
     /// A draft model has another vocabulary.
     #[error("the draft model differs from the model in {0} tokens; use a smaller model of the same family")]
     DraftTokens(usize),

@@ -229,8 +229,8 @@ impl Unloaded {
         // A smaller model may have a head of its own, which is of no use to this one.
         let is_whole = || oxherd_models::build(metadata, Tensors::File(tensors), &rotary).is_ok();
         if oxherd_models::has_head(metadata, tensors) && (draft.is_none() || !is_whole()) {
-            self.built =
-                oxherd_models::add_head(self.built.clone(), metadata, tensors, &self.options.rotary)?;
+            self.built = oxherd_models::add_head(self.built.clone(), metadata, tensors, &self.options.rotary)
+                .map_err(Error::Head)?;
             set_cache_types(&mut self.built.network, options.cache_types);
             return Ok(None);
         }

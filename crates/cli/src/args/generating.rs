@@ -90,6 +90,23 @@ impl Generating {
         })
     }
 
+    /// The files that these options read.
+    pub fn files(&self) -> impl Iterator<Item = &PathBuf> {
+        let (WhichConstraint { grammar_file, json_schema_file, .. }, drafters) =
+            (&self.constraint, &self.speculation);
+        let Speculation { model_draft, lookup_cache_static, lookup_cache_dynamic, .. } = drafters;
+        [
+            grammar_file,
+            json_schema_file,
+            &self.template.chat_template_file,
+            model_draft,
+            lookup_cache_static,
+            lookup_cache_dynamic,
+        ]
+        .into_iter()
+        .flatten()
+    }
+
     pub fn shift_keeping(&self, prompt_length: usize) -> Option<usize> {
         self.context_shift.then(|| self.keep.unwrap_or(0).try_into().unwrap_or(prompt_length))
     }

@@ -29,7 +29,7 @@ pub struct WhichTemplate {
     chat_template: Option<String>,
     /// A file that holds a Jinja template, in place of the model's
     #[arg(long, value_name = "FILE")]
-    chat_template_file: Option<PathBuf>,
+    pub chat_template_file: Option<PathBuf>,
     /// Render templates with Jinja [default]
     #[arg(long)]
     jinja: bool,

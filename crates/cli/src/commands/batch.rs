@@ -40,7 +40,7 @@ pub fn run(args: &Batch) -> Result<(), Error> {
     let load = LoadOptions { parallel: args.parallel.unwrap_or(load.parallel), ..load };
     let output = AtomicFile::create(&args.output).map_err(oxherd::Error::from)?;
     let model = Model::open(args.generating.load.which.source()?, &load)?;
-    npy::refuse_inputs(&args.output, model.files().iter().chain(&args.file))?;
+    npy::refuse_inputs(&args.output, model.files().iter().chain(&args.file).chain(args.generating.files()))?;
     let (mut model, options) = {
         let text = model.text()?;
         let options =

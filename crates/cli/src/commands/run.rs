@@ -34,6 +34,12 @@ pub fn run(args: &Run) -> Result<(), Error> {
     }
 
     let load = super::generating_options(&args.generating)?;
+    if args.prompt_cache.is_some() && load.prefix_memory == Some(0) {
+        return Err(Error::usage(
+            ErrorKind::ArgumentConflict,
+            "--cache-ram 0 leaves no room for --prompt-cache",
+        ));
+    }
     let model = Model::open(args.generating.load.which.source()?, &load)?;
     let kind = model.info().kind;
     if kind == Kind::EncoderDecoder && system.is_some() {
