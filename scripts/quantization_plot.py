@@ -16,7 +16,7 @@ def main() -> None:
     )
     plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "", "font.size": 8})
     figure, axes = plt.subplots(figsize=(9, 6), layout="constrained")
-    for (family, pattern), side in zip(FAMILIES.items(), (1, -1, 1), strict=True):
+    for family, pattern in FAMILIES.items():
         found = [
             (mix, int(size.replace(",", "")), float(kl))
             for mix, size, kl in rows
@@ -24,10 +24,12 @@ def main() -> None:
         ]
         axes.scatter([size for _, size, _ in found], [kl for _, _, kl in found], s=14, label=family)
         for mix, size, kl in found:
+            side = -1 if re.match("IQ|Q[45]_K", mix) else 1
             align = "left" if side > 0 else "right"
-            axes.annotate(mix, (size, kl), (5 * side, 0), textcoords="offset points", ha=align, va="center")
+            slant = {"rotation": 45, "rotation_mode": "anchor", "ha": align, "va": "center"}
+            axes.annotate(mix, (size, kl), (4 * side, 4 * side), textcoords="offset points", **slant)
     axes.set(xlabel="file size, MB", ylabel="KL divergence from F16", yscale="log", title="SmolLM2 1.7B")
-    axes.margins(x=0.08)
+    axes.margins(0.08)
     axes.grid(alpha=0.3)
     axes.legend()
     figure.savefig(DOCS / "quantization.svg", metadata={"Date": None, "Creator": None})

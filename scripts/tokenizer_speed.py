@@ -1,10 +1,10 @@
 #!/usr/bin/env python3
 """Time the tokenizers beside llama.cpp's, and check that the ids agree.
 
-Usage: tokenizer_speed.py OXHERD VOCABULARY...      (needs: llama-cpp-python gguf numpy)
+Usage: tokenizer_speed.py TIMER VOCABULARY...      (needs: llama-cpp-python gguf numpy)
 
-A VOCABULARY is a GGUF file. `rwkv:FILE` stands for RWKV's algorithm on the 65,000 first tokens of FILE. Oxherd's
-time is that of the whole `tokenize` command, less its time on one letter.
+TIMER is the program that `cargo build --release -p oxherd --example tokenizer_time` makes. A VOCABULARY is a
+GGUF file. `rwkv:FILE` stands for RWKV's algorithm on the 65,000 first tokens of FILE.
 
 The text is 10 MB: 4 of prose (Python's reference manual and this project's documents), 4 of Python's library
 source, and 2 of seeded random words in five other scripts, with numbers and emoji.
@@ -64,30 +64,15 @@ def rwkv_from(path: Path, out: Path) -> Path:
     return out
 
 
-def ours(oxherd: str, path: Path, texts: list[bytes], folder: Path) -> list[tuple[float, list[int]]]:
-    def timed(text: bytes) -> tuple[float, list[int]]:
-        (folder / "text").write_bytes(text)
-        command = [
-            oxherd,
-            "tokenize",
-            "--no-bos",
-            "--no-parse-special",
-            "-m",
-            str(path),
-            "-f",
-            str(folder / "text"),
-        ]
-        with (folder / "ids").open("wb") as out:
-            start = time.perf_counter()
-            subprocess.run(command, check=True, stdout=out)
-            seconds = time.perf_counter() - start
-        return seconds, json.loads((folder / "ids").read_bytes())
-
-    starting = min(timed(b"a")[0] for _ in range(3))
-    return [(seconds - starting, ids) for seconds, ids in map(timed, texts)]
+def ours(timer: str, path: Path, texts: list[bytes], folder: Path) -> list[tuple[float, list[int]]]:
+    files = [folder / f"{index}.txt" for index in range(len(texts))]
+    for file, text in zip(files, texts, strict=True):
+        file.write_bytes(text)
+    lines = subprocess.run([timer, path, *files], check=True, stdout=subprocess.PIPE).stdout.splitlines()
+    return list(map(json.loads, lines))
 
 
-def main(oxherd: str, *names: str) -> None:
+def main(timer: str, *names: str) -> None:
     text = mixed_text()
     runs = [character.encode() * count for character in REPEATED for count in (MEGABYTE, 4 * MEGABYTE)]
     print("| Vocabulary | MB/s | llama.cpp | Ratio | Same ids | Slowest million, ms | Four million, ms |")
@@ -96,7 +81,7 @@ def main(oxherd: str, *names: str) -> None:
             folder, path = Path(temporary), Path(name.removeprefix("rwkv:"))
             if name.startswith("rwkv:"):
                 path = rwkv_from(path, folder / "rwkv.gguf")
-            (seconds, ids), *repeats = ours(oxherd, path, [text, *runs], folder)
+            (seconds, ids), *repeats = ours(timer, path, [text, *runs], folder)
             peer = vocabularies.Peer(path)
             start = time.perf_counter()
             expected = peer.encode(text)

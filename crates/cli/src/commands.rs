@@ -79,10 +79,18 @@ fn tokenize(args: &Tokenize) -> Result<(), Error> {
     let options = LoadOptions { overrides: args.metadata.overrides(), ..fetch_options(&args.which) };
     let ids =
         Text::load(args.which.source()?, &options)?.tokenize(&text, !args.no_bos, !args.no_parse_special)?;
-    // `write!` would take half as long as tokenizing does.
-    let (mut text, mut digits) = (String::new(), itoa::Buffer::new());
-    ids.into_iter().for_each(|id| text.extend([", ", digits.format(id)]));
-    terminal::print(|out| writeln!(out, "[{}]", text.trim_start_matches(", ")))
+    terminal::print(|out| {
+        // `write!` would take half as long as tokenizing does.
+        let mut digits = itoa::Buffer::new();
+        out.write_all(b"[")?;
+        for (index, id) in ids.into_iter().enumerate() {
+            if index > 0 {
+                out.write_all(b", ")?;
+            }
+            out.write_all(digits.format(id).as_bytes())?;
+        }
+        out.write_all(b"]\n")
+    })
 }
 
 fn random(args: &Random) -> Result<(), Error> {

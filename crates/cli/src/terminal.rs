@@ -10,7 +10,7 @@ use crate::error::Error;
 
 /// Writes results to standard output, and flushes them.
 pub fn print(write: impl FnOnce(&mut BufWriter<StdoutLock>) -> io::Result<()>) -> Result<(), Error> {
-    let mut out = BufWriter::new(io::stdout().lock());
+    let mut out = BufWriter::with_capacity(64 << 10, io::stdout().lock());
     write(&mut out).and_then(|()| out.flush()).map_err(Error::Stdout)
 }
 
