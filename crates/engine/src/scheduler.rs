@@ -17,7 +17,7 @@ use std::{
 };
 
 use oxherd_graph::PAGE;
-pub(crate) use prefixes::common_length;
+pub use prefixes::common_length;
 pub use request::{Event, Finish, Request, RequestId, Usage};
 
 use self::{
@@ -80,11 +80,6 @@ impl Scheduler {
     /// Whether every request has had its last event.
     pub fn is_idle(&self) -> bool {
         self.running.is_empty() && self.waiting.is_empty()
-    }
-
-    /// Its drafters.
-    pub fn speculation(&mut self) -> &mut Speculation {
-        &mut self.speculation
     }
 
     /// Queues a request, or refuses one that could not run even alone.

@@ -34,7 +34,7 @@ mod settings;
 mod stop;
 mod vocabulary;
 
-pub use constraint::{Constraint, Grammar, lark_json};
+pub use constraint::{Constraint, Grammar};
 pub use distribution::Distribution;
 pub use kind::Kind;
 pub use log_probabilities::{LogProbabilities, log_probabilities};

@@ -81,11 +81,6 @@ impl Sampler {
         })
     }
 
-    /// The settings that it was made with.
-    pub fn settings(&self) -> &Settings {
-        &self.settings
-    }
-
     /// Makes the tokens from here on follow `constraint`, in place of any earlier one.
     pub fn constrain(&mut self, constraint: &Constraint) -> Result<(), Error> {
         self.grammar = Some(constraint.compile(&self.vocabulary)?);
@@ -95,11 +90,6 @@ impl Sampler {
     /// Follows a constraint that is already compiled for this vocabulary, or none, and returns the one before.
     pub fn follow(&mut self, grammar: Option<Grammar>) -> Option<Grammar> {
         std::mem::replace(&mut self.grammar, grammar)
-    }
-
-    /// The constraint that it follows, at the place that the reply has reached.
-    pub fn grammar(&mut self) -> Option<&mut Grammar> {
-        self.grammar.as_mut()
     }
 
     /// Adds a sampler of the caller's own, after any added before.

@@ -30,9 +30,9 @@ struct Open {
 pub fn run(args: &Batch) -> Result<(), Error> {
     let options = args.generating.options()?;
     let text = input::exact(args.file.as_deref())?;
-    let lines =
-        text.trim_start_matches('\u{feff}').lines().zip(1..).filter(|(line, _)| !line.trim().is_empty());
-    if lines.clone().next().is_none() {
+    let lines = text.trim_start_matches('\u{feff}').lines().zip(1..);
+    let requests: Vec<_> = lines.filter(|(line, _)| !line.trim().is_empty()).collect();
+    if requests.is_empty() {
         return Err(Error::NoRequests);
     }
 
@@ -45,14 +45,13 @@ pub fn run(args: &Batch) -> Result<(), Error> {
         let text = model.text()?;
         let options =
             GenerateOptions { sampling: Some(args.generating.sampling.settings(&text)?), ..options };
-        lines
-            .clone()
-            .try_for_each(|line| Request::read(line, &text, &options, &args.generating).map(drop))?;
+        for &line in &requests {
+            Request::read(line, &text, &options, &args.generating)?;
+        }
         (model.load()?, options)
     };
 
     let settings = (&options, args.generating.shift_keeping(usize::MAX), model.context());
-    let requests: Vec<_> = lines.clone().collect();
     let run = format!(
         "{settings:?} {:?} {:?} {requests:?}",
         args.generating.reasoning.apply(Chat::default()),

@@ -43,6 +43,7 @@ impl Match {
     }
 }
 
+/// How many tokens two texts share from their start.
 pub fn common_length(a: &[u32], b: &[u32]) -> usize {
     const STRIDE: usize = 64;
     let start =

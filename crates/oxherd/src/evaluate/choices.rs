@@ -2,7 +2,7 @@
 
 use std::ops::{ControlFlow, Range};
 
-use oxherd_engine::{Engine, Run, SequenceId, Wanted};
+use oxherd_engine::{Engine, Run, SequenceId, Wanted, scheduler::common_length};
 
 use super::{
     Estimate, Fault, TaskFormat, Tasks,
@@ -34,10 +34,6 @@ pub struct Questions {
     last_wins: bool,
 }
 
-fn common_start(a: &[u32], b: &[u32]) -> usize {
-    a.iter().zip(b).take_while(|(a, b)| a == b).count()
-}
-
 impl Questions {
     /// Tokenizes the tasks, and checks that each fits a context.
     pub fn new(text: &Text, tasks: &Tasks, context: u32) -> Result<Self, Error> {
@@ -66,7 +62,7 @@ fn choices(text: &Text, task: &Task, cloze: bool, context: u32) -> Result<Vec<Ch
         return Err(Fault::ShortTask(task.number).into());
     }
     // Nothing predicts a first token, and a choice that is the start of another still needs one to judge.
-    let common = all.iter().map(|tokens| common_start(tokens, &all[0])).fold(shortest - 1, usize::min);
+    let common = all.iter().map(|tokens| common_length(tokens, &all[0])).fold(shortest - 1, usize::min);
     let choice = |(tokens, (choice, right)): (Vec<u32>, &(String, bool))| {
         let mut scored = common.max(1)..tokens.len();
         if cloze && shortest - common > SHORT_ENDING {
@@ -164,7 +160,7 @@ fn score(
         for (index, ((_, choices), &sequence)) in tasks.iter().zip(sequences).enumerate() {
             let Some(Choice { tokens, scored, .. }) = choices.get(round) else { continue };
             let held = &choices[round.saturating_sub(1)].tokens[..engine.length(sequence)? as usize];
-            let shared = common_start(held, &tokens[..scored.start - 1]);
+            let shared = common_length(held, &tokens[..scored.start - 1]);
             let kept = engine.rewind_or_clear(sequence, shared as u32)? as usize;
             runs.push(Run::tokens(
                 sequence,

@@ -16,7 +16,6 @@ use guided::Guided;
 const SIZE_LIMIT: usize = 1 << 20;
 /// The most forced tokens, or bytes of GBNF, that one draft looks ahead.
 const FORCED_LIMIT: usize = 256;
-const JSON_SCHEMA: &str = "JSON Schema";
 const DEAD_END: &str = "none of the model's tokens can come next";
 
 /// A language that a whole reply must belong to, as its source text.
@@ -38,7 +37,7 @@ impl Constraint {
         type Compile = fn(&str, &Vocabulary) -> Result<Engine, String>;
         let (language, text, compile): (_, _, Compile) = match self {
             Self::JsonSchema(text) => {
-                (JSON_SCHEMA, text, |text, v| Guided::schema(text, v).map(Engine::guided))
+                ("JSON Schema", text, |text, v| Guided::schema(text, v).map(Engine::guided))
             }
             Self::Regex(text) => {
                 ("regular expression", text, |text, v| Guided::regex(text, v).map(Engine::guided))
@@ -62,15 +61,6 @@ impl Constraint {
         };
         build().map_err(|message| Error::Constraint { language, message })
     }
-}
-
-/// A JSON Schema as the body of a Lark rule, with the checks and the bounded white space of
-/// [`Constraint::JsonSchema`]. Use it as in `arguments: {lark_json(schema)}`.
-pub fn lark_json(schema: &str) -> Result<String, Error> {
-    let schema = source(schema).and_then(schema::prepare);
-    schema
-        .map(|schema| format!("%json {schema}"))
-        .map_err(|message| Error::Constraint { language: JSON_SCHEMA, message })
 }
 
 /// The text without a byte-order mark, if it is within the limit.
